@@ -70,7 +70,6 @@ async fn main() -> ExitCode {
     if !std::env::args().any(|arg| arg == "--bench") {
         return ExitCode::SUCCESS;
     }
-    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
     let table = Table::default();
     let chosen = |group: &&Group| OPTIONS.groups.is_empty() || OPTIONS.groups.contains(group);
     for group in Group::value_variants().iter().filter(chosen) {

@@ -1,17 +1,14 @@
 //! `powerhand hold`, `resume`, `confirm-off` and `approve`: each writes one annotation.
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 
-use super::{connect::Connection, output::plain, select::Hosts};
+use super::{connect::Connection, follow::until, output::plain, select::Hosts};
 use crate::{
     cluster::{Cluster, Kind, found},
     model::{Action, ActionType, Host, Meta, Policy, Power, names},
 };
-
-/// A controller that has just started listens to a node for a while before it takes a person's word.
-const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -74,22 +71,8 @@ impl Args {
         if self.no_wait || self.dry_run {
             return Ok(None);
         }
-        let poll = async {
-            loop {
-                let now = cluster.get::<Host>(&host.meta.name).await?;
-                if now.status.incident != host.status.incident {
-                    return Ok(Some(now));
-                }
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
-        };
-        let late = || {
-            format!(
-                "{} is annotated, but no controller has acted on that yet; to find out why: powerhand doctor",
-                host.meta.name
-            )
-        };
-        tokio::time::timeout(ANSWER_LIMIT, poll).await.ok().with_context(late)?
+        let answered = async |now: Host| Ok((now.status.incident != host.status.incident).then_some(now));
+        until(cluster, &host.meta.name, answered).await.map(Some)
     }
 }
 

@@ -1,4 +1,5 @@
-//! Follows actions to their outcome: step by step on a terminal, and only the outcomes in a pipe.
+//! Waits for the controller. Actions are followed to their outcome: step by step on a terminal, and
+//! only the outcomes in a pipe.
 
 use std::{
     collections::BTreeMap,
@@ -7,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{
@@ -15,11 +17,13 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    model::{Action, Phase, Waiting},
+    model::{Action, Host, Phase, Waiting},
 };
 
 const GATHER: Duration = Duration::from_millis(100);
 const NO_CONTROLLER: Duration = Duration::from_secs(20);
+/// A controller that has just started listens to a node for a while before it takes a person's word.
+const ANSWER_LIMIT: Duration = Duration::from_secs(45);
 
 /// What has been told of one action.
 #[derive(Default)]
@@ -72,6 +76,28 @@ pub(super) async fn follow(cluster: &Cluster, actions: &[Action]) -> anyhow::Res
     }
     bar.finish_and_clear();
     Ok(if all_succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Reads the host until `answer` finds the controller's in it.
+pub(super) async fn until<T>(
+    cluster: &Cluster,
+    name: &str,
+    answer: impl AsyncFn(Host) -> anyhow::Result<Option<T>>,
+) -> anyhow::Result<T> {
+    let poll = async {
+        loop {
+            if let Some(answer) = answer(cluster.get(name).await?).await? {
+                return Ok(answer);
+            }
+            tokio::time::sleep(GATHER * 2).await;
+        }
+    };
+    let late = || {
+        format!(
+            "the request is stored, but no controller has answered it yet; to see why: powerhand explain {name}"
+        )
+    };
+    tokio::time::timeout(ANSWER_LIMIT, poll).await.ok().with_context(late)?
 }
 
 fn tell_progress(action: &Action, told: &mut Told, bar: &ProgressBar, on_terminal: bool) {

@@ -19,6 +19,7 @@ mod power;
 mod reprovision;
 mod run;
 mod select;
+mod signal;
 mod status;
 mod story;
 mod ui;
@@ -118,8 +119,6 @@ impl Command {
 pub fn main() -> ExitCode {
     leave_quietly_when_the_pipe_closes();
     let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
-    // Fails only if a provider is installed already.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     match execute(cli.command) {
         Ok(code) => code,
         Err(error) if is_closed_pipe(&error) => ExitCode::from(CLOSED_PIPE),

@@ -1,16 +1,17 @@
 //! `powerhand reprovision`: shows what a reinstall may lose and, given the token, approves it.
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 
-use super::{connect::Connection, follow::follow, output::plain, power::request, select::host_named};
-use crate::{
-    cluster::Cluster,
-    model::{APPROVED, Action, ActionSpec, ActionType, Host, Offer, Tags, Truth, names},
+use super::{
+    connect::Connection,
+    follow::{follow, until},
+    output::plain,
+    power::request,
+    select::host_named,
 };
-
-const ANSWER_LIMIT: Duration = Duration::from_secs(45);
+use crate::model::{APPROVED, Action, ActionSpec, ActionType, Host, Offer, Tags, Truth, names};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -92,25 +93,6 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     });
     follow(&cluster, &[action.await?]).await
-}
-
-/// Reads the host until `answer` has one.
-async fn until<T>(
-    cluster: &Cluster,
-    name: &str,
-    answer: impl AsyncFn(Host) -> anyhow::Result<Option<T>>,
-) -> anyhow::Result<T> {
-    let poll = async {
-        loop {
-            if let Some(answer) = answer(cluster.get(name).await?).await? {
-                return Ok(answer);
-            }
-            tokio::time::sleep(Duration::from_millis(200)).await;
-        }
-    };
-    let late =
-        || format!("the controller has not answered for {name} yet; to see why: powerhand explain {name}");
-    tokio::time::timeout(ANSWER_LIMIT, poll).await.ok().with_context(late)?
 }
 
 fn show(host: &Host, offer: &Offer, action: Option<&str>) {

@@ -3,17 +3,12 @@
 use std::{net::SocketAddr, process::ExitCode};
 
 use anyhow::Context;
-use tokio::{
-    net::TcpListener,
-    runtime::Builder,
-    signal::unix::{SignalKind, signal},
-};
-use tokio_util::sync::CancellationToken;
+use tokio::{net::TcpListener, runtime::Builder};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 use url::Url;
 
-use super::connect::Connection;
+use super::{connect::Connection, signal::on_signal};
 use crate::{
     clock::Clock,
     cluster,
@@ -67,22 +62,13 @@ fn start_log(format: LogFormat, level: Level) {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     start_log(args.log_format, args.log_level);
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = on_signal()?;
     let client = cluster::client(args.connection.config().await?)?;
     let listener = TcpListener::bind(args.listen).await;
     let listener = listener
         .with_context(|| format!("cannot listen on {}; choose another with --listen", args.listen))?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = args.namespace, listen = %listener.local_addr()?, "starting");
 
-    let stop = CancellationToken::new();
-    let on_signal = stop.clone();
-    tokio::spawn(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        on_signal.cancel();
-    });
     let lookout = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let settings = Settings {
         namespace: args.namespace,

@@ -13,12 +13,12 @@ use std::{
 
 use anyhow::{Context, bail};
 use futures::{StreamExt, stream};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
 pub(super) use self::report::Output;
 use self::{report::Row, switch::Switch};
+use super::signal::on_signal;
 use crate::{
     bmc::{Bmc, Connector, Way, certificate_of},
     clock::Clock,
@@ -143,18 +143,6 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(if done.values().any(|row| row.error.is_some()) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// Lets an interrupted command close its sessions and say where each machine was left.
-pub(super) fn on_signal() -> anyhow::Result<CancellationToken> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let token = CancellationToken::new();
-    let cancel = token.clone();
-    tokio::spawn(async move {
-        futures::future::select(Box::pin(interrupt.recv()), Box::pin(terminate.recv())).await;
-        cancel.cancel();
-    });
-    Ok(token)
-}
-
 /// A text file of at most a megabyte, less the byte order mark that some editors add.
 pub(super) fn read_small(path: &Path) -> anyhow::Result<String> {
     const LIMIT: usize = 1 << 20;
@@ -208,6 +196,7 @@ struct Job<'a> {
     connector: Connector,
     spec: BmcSpec,
     credentials: Option<Credentials>,
+    /// An interrupted command still closes its sessions and says where each machine was left.
     interrupted: CancellationToken,
 }
 

@@ -119,7 +119,6 @@ mod tests {
 
     #[tokio::test]
     async fn a_disk_wiped_without_approval_fails_the_demo() {
-        rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
         let clock = Clock::fast(SPEED);
         let embedded = EmbeddedCluster::start(clock).await.unwrap();
         let (fleet, witness) = set_up(direct(embedded.kubeconfig()).await.unwrap(), clock).await.unwrap();

@@ -16,10 +16,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use self::scenario::{Happening, MOST_MACHINES, MachineSettings, Scenario};
-use super::{
-    bmc::{Output, on_signal},
-    output::table,
-};
+use super::{bmc::Output, output::table, signal::on_signal};
 use crate::{
     clock::Clock,
     mock::{

@@ -61,7 +61,6 @@ impl Deref for World {
 
 /// Runs a scenario, and then checks that no promise was broken in it.
 pub fn play(cluster: Cluster, protocol: Protocol, speed: u32, scenario: impl AsyncFnOnce(&mut World)) {
-    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let _turn = runtime.block_on(pool::turn(cluster == Cluster::Real));
     let speed = if cluster == Cluster::Real { speed.min(pool::top_real_speed()) } else { speed };
