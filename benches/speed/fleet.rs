@@ -110,9 +110,9 @@ async fn at(table: &Table, size: Size) -> [f64; 3] {
             row(format!("Restart to able to fence, {size}"), began.elapsed().as_secs_f64(), "s")
                 .at_most(10.0),
         );
-        let began = Instant::now();
-        drop(controller);
-        stage.replica("").until_leading().await;
+        let (began, pod) = (Instant::now(), controller.pod);
+        controller.crash().await;
+        stage.replica_in(pod, "").until_leading().await;
         table.add(
             row("The same after a crash, with no standby", began.elapsed().as_secs_f64(), "s").at_most(10.0),
         );

@@ -8,6 +8,7 @@ use std::{
 
 use tempfile::NamedTempFile;
 use tokio::process::{Child, Command};
+use uuid::Uuid;
 
 use crate::{OPTIONS, stage::until};
 
@@ -35,15 +36,17 @@ pub(crate) async fn fetch(url: &str) -> String {
 
 /// `powerhand run`. It is killed when dropped.
 pub(crate) struct Replica {
+    pub(crate) pod: Uuid,
     child: Child,
     log: NamedTempFile,
 }
 
 impl Replica {
-    pub(crate) fn start(kubeconfig: &Path, own_node: &str) -> Self {
+    pub(crate) fn start(kubeconfig: &Path, own_node: &str, pod: Uuid) -> Self {
         let log = NamedTempFile::new().unwrap();
         let mut command = powerhand(kubeconfig, &["run", "--listen=127.0.0.1:0", "--node-name", own_node]);
-        Self { child: command.stderr(File::create(&log).unwrap()).spawn().unwrap(), log }
+        command.arg(format!("--pod-uid={pod}"));
+        Self { pod, child: command.stderr(File::create(&log).unwrap()).spawn().unwrap(), log }
     }
 
     fn log(&self) -> String {
@@ -67,6 +70,11 @@ impl Replica {
         let signal = format!("kill -TERM {}", self.pid());
         assert!(isolated("sh").args(["-c", &signal]).status().await.unwrap().success());
         assert!(self.child.wait().await.unwrap().success());
+    }
+
+    /// Ends it with no warning.
+    pub(crate) async fn crash(mut self) {
+        self.child.kill().await.unwrap();
     }
 
     fn proc(&self, file: &str) -> String {

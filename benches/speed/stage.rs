@@ -20,6 +20,7 @@ use powerhand::{
 };
 use serde_json::{Value, json};
 use tokio::{task::block_in_place, time::sleep};
+use uuid::Uuid;
 
 use crate::{control_plane::ControlPlane, replica::Replica};
 
@@ -148,7 +149,11 @@ impl Stage {
 
     /// Starts a controller with the shipped ServiceAccount's rights. `own_node` may be empty.
     pub(crate) fn replica(&self, own_node: &str) -> Replica {
-        Replica::start(&self.file("controller"), own_node)
+        self.replica_in(Uuid::new_v4(), own_node)
+    }
+
+    pub(crate) fn replica_in(&self, pod: Uuid, own_node: &str) -> Replica {
+        Replica::start(&self.file("controller"), own_node, pod)
     }
 
     pub(crate) async fn until_healthy(&self) {

@@ -48,11 +48,14 @@ spec:
         - name: powerhand
           image: powerhand
           imagePullPolicy: IfNotPresent
-          args: [run, --namespace, powerhand-system, --listen, "0.0.0.0:8080"]
+          args: [run, --namespace, powerhand-system, --listen, "0.0.0.0:8080", --pod-uid, $(POD_UID)]
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            - name: POD_UID
+              valueFrom:
+                fieldRef: {fieldPath: metadata.uid}
           ports:
             - {name: http, containerPort: 8080}
           livenessProbe:

@@ -27,6 +27,9 @@ pub(super) struct Args {
     /// The Node that this process runs on
     #[arg(long, env = "NODE_NAME")]
     node_name: Option<String>,
+    /// The UID of this process's pod, so that after a crash it need not wait for its old Lease to run out
+    #[arg(long, value_name = "UID")]
+    pod_uid: Option<uuid::Uuid>,
     /// How to write the log
     #[arg(long, value_enum, default_value = "text")]
     log_format: LogFormat,
@@ -74,6 +77,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         namespace: args.namespace,
         listen: Some(listener),
         own_node: args.node_name.filter(|name| !name.is_empty()),
+        pod_uid: args.pod_uid,
         robot_url: args.robot_url,
         clock: Clock::real(),
         lookout: Some(lookout.handle().clone()),

@@ -11,6 +11,7 @@ use std::{
 
 use jiff::Timestamp;
 use tokio::sync::watch;
+use uuid::Uuid;
 
 use super::{Events, Settings};
 use crate::{
@@ -53,6 +54,8 @@ pub(super) struct Election {
     clock: Clock,
     namespace: String,
     own_node: Option<String>,
+    /// How the identity of every process of our pod begins.
+    pod: String,
     identity: String,
     state: Mutex<State>,
 }
@@ -60,12 +63,14 @@ pub(super) struct Election {
 impl Election {
     pub(super) fn new(cluster: Cluster, settings: &Settings) -> Self {
         let place = settings.own_node.as_deref().unwrap_or("powerhand");
+        let pod = format!("{place}_{}_", settings.pod_uid.unwrap_or_else(Uuid::new_v4));
         Self {
             cluster,
             clock: settings.clock,
             namespace: settings.namespace.clone(),
             own_node: settings.own_node.clone(),
-            identity: format!("{place}_{}", uuid::Uuid::new_v4()),
+            identity: format!("{pod}{:08x}", Uuid::new_v4().as_fields().0),
+            pod,
             state: Mutex::default(),
         }
     }
@@ -88,6 +93,8 @@ impl Election {
     }
 
     pub(super) async fn run(self: Arc<Self>, mut candidacy: watch::Receiver<Candidacy>, events: Events) {
+        // A kubelet starts a container again only once its last process is gone, so we resign for that.
+        self.resign().await;
         let (mut led, mut failing) = (false, false);
         loop {
             let (standing, began) = (*candidacy.borrow(), self.clock.now());
@@ -188,12 +195,12 @@ impl Election {
         can_succeed.then(|| LeaderLease { successor: Some(self.identity.clone()), ..lease })
     }
 
-    /// Gives up the Lease, so that the next leader need not wait for it to run out.
+    /// Gives up our pod's Lease, so that the next leader need not wait for it to run out.
     pub(super) async fn resign(&self) {
         self.state().term_ends = None;
         let release = async {
             let lease = self.cluster.leader_lease(&self.namespace).await?;
-            if self.is_ours(&lease) {
+            if lease.holder.is_some_and(|holder| holder.starts_with(&self.pod)) {
                 let released = LeaderLease { version: lease.version, ..LeaderLease::default() };
                 self.cluster.write_leader_lease(&self.namespace, released).await?;
             }

@@ -25,6 +25,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use url::Url;
+use uuid::Uuid;
 
 use self::{
     bmcs::Bmcs,
@@ -51,6 +52,8 @@ pub struct Settings {
     pub listen: Option<TcpListener>,
     /// The Node that it runs on.
     pub own_node: Option<String>,
+    /// The pod that it runs in, and in which no other controller runs.
+    pub pod_uid: Option<Uuid>,
     /// Replaces Hetzner's address.
     pub robot_url: Option<Url>,
     /// Its clock.
@@ -205,7 +208,7 @@ impl Controller {
 
     /// Plans, starts the effects that are `wanted`, and returns when to plan again.
     fn plan(&mut self, wanted: impl Fn(&Effect) -> bool) -> Timestamp {
-        self.fold(Event::Nonce(uuid::Uuid::new_v4().to_string()));
+        self.fold(Event::Nonce(Uuid::new_v4().to_string()));
         let now = self.clock.now();
         let plan = plan(&self.snapshot, now);
         for effect in plan.effects.into_iter().filter(wanted) {

@@ -2,15 +2,25 @@
 
 use std::time::Duration;
 
+use futures::TryStreamExt;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{
+    Api,
+    runtime::{WatchStreamExt, watcher},
+};
 use powerhand::{
     mock::Write::{ForceOff, On},
-    model::{HostState, Reason},
+    model::{HostState, Reason, names},
 };
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use crate::harness::World;
 
-scenarios!(at speed 1: the_binary_does_the_main_job_and_stops_cleanly);
+scenarios!(at speed 1:
+    the_binary_does_the_main_job_and_stops_cleanly,
+    a_restarted_container_frees_the_lease_of_its_own_pod_and_no_other,
+);
 
 async fn the_binary_does_the_main_job_and_stops_cleanly(world: &mut World) {
     world.join(4).await;
@@ -63,4 +73,36 @@ async fn the_binary_does_the_main_job_and_stops_cleanly(world: &mut World) {
         controller.log().lines().map(|line| serde_json::from_str(line).expect(line)).collect();
     assert!(lines.iter().any(|line| line["host"] == "node-1"));
     assert_eq!(lines.last().unwrap()["message"], "stopped");
+}
+
+async fn a_restarted_container_frees_the_lease_of_its_own_pod_and_no_other(world: &mut World) {
+    let start = |pod: Uuid| world.spawn(&["run", "--listen=127.0.0.1:0", &format!("--pod-uid={pod}")]);
+    let leases = Api::<Lease>::namespaced(world.admin.client(), names::NAMESPACE);
+    let mut changes = std::pin::pin!(watcher(leases, watcher::Config::default()).applied_objects());
+    let mut next_holder = async || {
+        let change = tokio::time::timeout(Duration::from_secs(60), changes.try_next()).await.unwrap();
+        change.unwrap().and_then(|lease| lease.spec?.holder_identity)
+    };
+    let pod = Uuid::new_v4();
+    let mut leader = start(pod);
+    let mut first = None;
+    while !first.as_ref().is_some_and(|holder: &String| holder.contains(&pod.to_string())) {
+        first = next_holder().await;
+    }
+
+    let _standby = start(Uuid::new_v4());
+    for _renewal in 0..2 {
+        assert_eq!(next_holder().await, first);
+    }
+
+    leader.signal("KILL").await;
+    leader.wait().await;
+    let _restarted = start(pod);
+    let mut next = first.clone();
+    while next == first {
+        next = next_holder().await;
+    }
+    // A Lease that runs out passes straight to its next holder.
+    assert_eq!(next, None);
+    assert!(next_holder().await.is_some());
 }

@@ -55,6 +55,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         namespace: NAMESPACE.into(),
         listen: None,
         own_node: None,
+        pod_uid: None,
         robot_url: None,
         clock,
         lookout: None,

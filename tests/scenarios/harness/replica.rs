@@ -72,8 +72,15 @@ impl Replica {
         let own_link = link.clone();
         let run = async move {
             let listen = Some(tokio::net::TcpListener::from_std(listener).unwrap());
-            let settings =
-                Settings { namespace: NAMESPACE.into(), listen, own_node, robot_url, clock, lookout: None };
+            let settings = Settings {
+                namespace: NAMESPACE.into(),
+                listen,
+                own_node,
+                pod_uid: None,
+                robot_url,
+                clock,
+                lookout: None,
+            };
             let client = own_link.before(powerhand::cluster::client(config).unwrap());
             let alive = async {
                 while let Some(duration) = asked.recv().await {

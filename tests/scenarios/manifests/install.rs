@@ -100,7 +100,16 @@ fn kustomize_and_helm_install_upgrade_and_remove_the_same_objects() {
     assert_eq!(container["image"], "mine:v2");
     assert_eq!(
         container["args"],
-        json!(["run", "--namespace", "fencing", "--listen", "0.0.0.0:8080", "--help"])
+        json!([
+            "run",
+            "--namespace",
+            "fencing",
+            "--listen",
+            "0.0.0.0:8080",
+            "--pod-uid",
+            "$(POD_UID)",
+            "--help"
+        ])
     );
     assert_eq!(
         container["resources"],
