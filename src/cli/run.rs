@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, process::ExitCode};
 
 use anyhow::Context;
-use tokio::{net::TcpListener, runtime::Builder};
+use tokio::net::TcpListener;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 use url::Url;
@@ -12,7 +12,7 @@ use super::{connect::Connection, signal::on_signal};
 use crate::{
     clock::Clock,
     cluster,
-    controller::{self, Settings},
+    controller::{self, Lookouts, Settings},
     model::names,
 };
 
@@ -66,13 +66,13 @@ fn start_log(format: LogFormat, level: Level) {
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     start_log(args.log_format, args.log_level);
     let stop = on_signal()?;
-    let client = cluster::client(args.connection.config().await?)?;
+    let config = args.connection.config().await?;
+    let client = cluster::client(config.clone())?;
     let listener = TcpListener::bind(args.listen).await;
     let listener = listener
         .with_context(|| format!("cannot listen on {}; choose another with --listen", args.listen))?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = args.namespace, listen = %listener.local_addr()?, "starting");
 
-    let lookout = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let settings = Settings {
         namespace: args.namespace,
         listen: Some(listener),
@@ -80,11 +80,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         pod_uid: args.pod_uid,
         robot_url: args.robot_url,
         clock: Clock::real(),
-        lookout: Some(lookout.handle().clone()),
+        lookouts: Some(Lookouts::start(config)?),
     };
-    let ended = controller::run(client, settings, stop).await;
-    lookout.shutdown_background();
-    ended?;
+    controller::run(client, settings, stop).await?;
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)
 }

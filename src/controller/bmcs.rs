@@ -1,7 +1,7 @@
 //! Each host's open BMC, and the logins that opening one takes. Passwords go no further than here.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -36,7 +36,8 @@ struct State {
     logins: HashMap<String, Result<Credentials, String>>,
     /// The Secrets that the list in progress has had.
     listed: HashSet<String>,
-    handles: HashMap<String, Handle>,
+    /// In the order of the hosts, which keeps the search for those that are gone in the cache.
+    handles: BTreeMap<String, Handle>,
     /// Handles that were replaced, and may have a session to close.
     retired: Vec<Arc<Bmc>>,
 }
@@ -203,7 +204,7 @@ impl Bmcs {
     /// Drops the handles of hosts that are gone. Returns those that nothing uses any more, to be closed.
     pub(super) fn forget_all_but(&self, snapshot: &Snapshot) -> Vec<Arc<Bmc>> {
         let state = &mut *self.state();
-        let gone = state.handles.extract_if(|name, _| snapshot.hosts.get(name).is_none());
+        let gone = state.handles.extract_if(.., |name, _| snapshot.hosts.get(name).is_none());
         state.retired.extend(gone.map(|(_, handle)| handle.bmc));
         state.retired.extract_if(.., |bmc| Arc::strong_count(bmc) == 1).collect()
     }

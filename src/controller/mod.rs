@@ -7,6 +7,7 @@ mod bmcs;
 mod election;
 mod execute;
 mod health;
+mod lookouts;
 mod metrics;
 mod notices;
 mod power;
@@ -27,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 use uuid::Uuid;
 
+pub use self::lookouts::Lookouts;
 use self::{
     bmcs::Bmcs,
     election::{Candidacy, Election},
@@ -58,9 +60,8 @@ pub struct Settings {
     pub robot_url: Option<Url>,
     /// Its clock.
     pub clock: Clock,
-    /// Where BMCs are read and ports probed, if not beside the watches. A watch gets one event for
-    /// each round of its runtime's queue, so among hundreds of TLS handshakes heartbeats seem late.
-    pub lookout: Option<Handle>,
+    /// Threads for the heartbeats and the BMCs. Without them, everything shares the caller's runtime.
+    pub lookouts: Option<Lookouts>,
 }
 
 /// Why a controller ended before it was told to.
@@ -129,7 +130,7 @@ impl Controller {
             health: health.clone(),
             parts,
             effects: JoinSet::new(),
-            lookout: settings.lookout.clone().unwrap_or_else(Handle::current),
+            lookout: settings.lookouts.as_ref().map_or_else(Handle::current, Lookouts::for_bmcs),
             changing: 0,
         }
     }

@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use tokio::{task::JoinSet, time::Instant};
+use tokio::{runtime::Handle, task::JoinSet, time::Instant};
 
 use super::{Events, Settings, bmcs::Bmcs, health::Health};
 use crate::{
@@ -48,8 +48,13 @@ pub(super) fn start(
     parts.spawn(all().follow(None, None, |policy: &Policy| &policy.meta.name, Event::Policy));
     parts.spawn(all().follow(None, None, |action: &Action| &action.meta.name, Event::Action));
     parts.spawn(all().follow(None, None, |request: &Remediation| &request.meta.name, Event::Remediation));
-    let leases = Some(names::NODE_LEASES.into());
-    parts.spawn(all().follow(leases, Some(LEASES_QUIET), |lease: &NodeLease| &lease.node, Event::Lease));
+    let (runtime, cluster) = match &settings.lookouts {
+        Some(lookouts) => lookouts.for_heartbeats(),
+        None => (Handle::current(), cluster.clone()),
+    };
+    let (leases, namespace) = (Watcher { cluster, ..all() }, Some(names::NODE_LEASES.into()));
+    let leases = leases.follow(namespace, Some(LEASES_QUIET), |lease: &NodeLease| &lease.node, Event::Lease);
+    parts.spawn_on(leases, &runtime);
     let (bmcs, namespace) = (bmcs.clone(), Some(settings.namespace.clone()));
     let keep = move |change| Event::Secret(bmcs.keep_secret(change));
     parts.spawn(all().follow(namespace, None, |secret: &Secret| &secret.meta.name, keep));

@@ -2,15 +2,24 @@
 
 use jiff::Timestamp;
 
-/// Labels or annotations. A sorted slice takes a fraction of a map's memory, and a fleet has
-/// thousands of them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tags(Box<[(Box<str>, Box<str>)]>);
+/// Labels or annotations, sorted and packed. A fleet has thousands of them, and each plan reads them.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Tags {
+    text: Box<str>,
+    /// Where each key starts, where its value starts, and where that ends.
+    bounds: Box<[[u32; 3]]>,
+}
 
 impl Tags {
+    fn pair(&self, bounds: &[u32; 3]) -> (&str, &str) {
+        let [key, value, end] = bounds.map(|at| at as usize);
+        (&self.text[key..value], &self.text[value..end])
+    }
+
     /// The value of `key`.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.binary_search_by(|(own, _)| (**own).cmp(key)).ok().map(|index| &*self.0[index].1)
+        let as_long = self.bounds.iter().filter(|[start, end, _]| (end - start) as usize == key.len());
+        as_long.map(|bounds| self.pair(bounds)).find(|(own, _)| *own == key).map(|(_, value)| value)
     }
 
     /// Whether `key` is set to `true`.
@@ -20,7 +29,7 @@ impl Tags {
 
     /// Every key and value, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (&**key, &**value))
+        self.bounds.iter().map(|bounds| self.pair(bounds))
     }
 
     /// Sets `key`, or removes it.
@@ -29,11 +38,23 @@ impl Tags {
     }
 }
 
-impl<S: Into<Box<str>>> FromIterator<(S, S)> for Tags {
+impl<S: AsRef<str> + Ord> FromIterator<(S, S)> for Tags {
     fn from_iter<I: IntoIterator<Item = (S, S)>>(pairs: I) -> Self {
-        let mut pairs: Box<[_]> = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        let (mut pairs, mut text) = (Vec::from_iter(pairs), String::new());
         pairs.sort_unstable();
-        Self(pairs)
+        let mut append = |part: &str| {
+            text.push_str(part);
+            text.len() as u32
+        };
+        let bounds =
+            pairs.iter().map(|(key, value)| ["", key.as_ref(), value.as_ref()].map(&mut append)).collect();
+        Self { bounds, text: text.as_str().into() }
+    }
+}
+
+impl std::fmt::Debug for Tags {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
     }
 }
 

@@ -66,6 +66,9 @@ pub struct Snapshot {
     pub own_node: Option<String>,
     /// Random text, new for each plan, from which IDs and tokens are made.
     pub nonce: String,
+    /// When the plan before this one was made.
+    pub last_plan: Timestamp,
+    this_plan: Timestamp,
     leases_listed: bool,
 }
 
@@ -115,7 +118,9 @@ impl Snapshot {
                 self.tasks.forget_old_failures(now);
                 return self.sight.contact(contact, now);
             }
-            Event::Nonce(nonce) => self.nonce = nonce,
+            Event::Nonce(nonce) => {
+                (self.nonce, self.last_plan, self.this_plan) = (nonce, self.this_plan, now)
+            }
             Event::Began { task, claims, powers_on } => {
                 if powers_on {
                     self.last_power_on = Some(Seen { at: now, value: task.clone() });

@@ -40,6 +40,8 @@ pub struct Row<T, Notes> {
     pub notes: Notes,
     /// When we first saw it.
     pub first_seen: Timestamp,
+    /// When we last saw it change in a way that matters.
+    pub changed: Timestamp,
     unlisted: bool,
 }
 
@@ -116,14 +118,19 @@ impl<T: Object, Notes: Default> Table<T, Notes> {
                 }
                 let matters = see(&mut row.notes, Some(&row.object), &mut new);
                 row.object = new;
+                if matters {
+                    row.changed = now;
+                }
                 matters
             }
             _ if may_insert => {
                 let mut notes = Notes::default();
                 see(&mut notes, None, &mut new);
                 let name = new.meta().name.clone();
-                self.rows
-                    .insert(name, Box::new(Row { object: new, notes, first_seen: now, unlisted: false }));
+                self.rows.insert(
+                    name,
+                    Box::new(Row { object: new, notes, first_seen: now, changed: now, unlisted: false }),
+                );
                 true
             }
             _ => false,

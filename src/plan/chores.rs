@@ -10,7 +10,7 @@ use super::{Effect, fleet::Fleet, is_free, turn::Turn};
 use crate::{model::Power, observe::Lane};
 
 /// How many effects of one lane may be in flight before its chores wait.
-const BACKLOG: usize = 256;
+pub(super) const BACKLOG: usize = 256;
 
 pub(super) struct Chores<'a> {
     fleet: &'a Fleet<'a>,

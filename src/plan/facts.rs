@@ -131,7 +131,10 @@ fn reading(turn: &mut Turn<'_>) {
         };
     }
     (status.hardware, status.power) = (Some(new), Some(reading.power));
-    if let Some(boot) = status.boot.as_mut().filter(|boot| seen.at >= boot.seen) {
+    // Not `boot.seen`, which is as late as the status was stored.
+    let in_this_boot =
+        case.binding.node.is_some_and(|node| seen.at >= node.notes.rebooted.unwrap_or(node.first_seen));
+    if let Some(boot) = status.boot.as_mut().filter(|_| in_this_boot) {
         boot.powered |= reading.power == Power::On && case.life.beating;
     }
 }

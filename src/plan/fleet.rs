@@ -31,6 +31,7 @@ static DEFAULT_POLICY: LazyLock<PolicySpec> = LazyLock::new(PolicySpec::default)
 pub(super) struct Case<'a> {
     pub(super) host: &'a Host,
     pub(super) notes: &'a HostNotes,
+    pub(super) changed: Timestamp,
     pub(super) binding: Binding<'a>,
     /// The policies that select it.
     pub(super) selected_by: Vec<&'a Policy>,
@@ -156,6 +157,7 @@ impl<'a> Fleet<'a> {
         let mut case = Case {
             host,
             notes: &row.notes,
+            changed: row.changed,
             binding: bind(snapshot, &self.nodes, row),
             selected_by: Vec::new(),
             life: Life::default(),

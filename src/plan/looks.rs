@@ -13,7 +13,7 @@ use super::{
     fleet::Case,
     judge::Port,
     proof,
-    time::{Time, secs},
+    time::{Time, comes_round, secs},
     turn::Turn,
 };
 use crate::{
@@ -61,11 +61,9 @@ pub(super) fn ask(turn: &mut Turn<'_>) {
 
 /// Whether the host's moment in the routine round has come since `last`. Moments are spread by name.
 fn routine_is_due(case: &Case<'_>, last: Option<Timestamp>, time: &Time) -> bool {
-    let period = ROUTINE.as_millis() as i64;
-    let offset =
-        (BuildHasherDefault::<DefaultHasher>::default().hash_one(case.name()) % period as u64) as i64;
-    let round = |at: Timestamp| (at.as_millisecond() - offset).div_euclid(period);
-    round(last.unwrap_or(time.tenure)) != round(time.now)
+    let lot = BuildHasherDefault::<DefaultHasher>::default().hash_one(case.name());
+    let moment = Duration::from_millis(lot % ROUTINE.as_millis() as u64);
+    comes_round(moment, ROUTINE, last.unwrap_or(time.tenure), time.now)
 }
 
 /// A tenth of the time for which we have been waiting, within bounds.
@@ -80,8 +78,8 @@ fn may_ask(turn: &Turn<'_>, purpose: Purpose) -> bool {
     has_address && !turn.trust.login_barred && deferred.is_none_or(|deferred| turn.time.reached(deferred.at))
 }
 
-fn read(turn: &Turn<'_>, purpose: Purpose) -> Option<Effect> {
-    may_ask(turn, purpose).then(|| Effect::Read(Box::new(turn.target()), purpose))
+fn read(turn: &Turn<'_>, purpose: Purpose, due: bool) -> Option<Effect> {
+    (may_ask(turn, purpose) && due).then(|| Effect::Read(Box::new(turn.target()), purpose))
 }
 
 /// Since when something has waited on the BMC, and the slowest that it is then polled.
@@ -118,7 +116,7 @@ pub(super) fn read_bmc(turn: &Turn<'_>) -> Option<Effect> {
             Duration::ZERO
         });
         let due = bmc.asked.is_none_or(|at| time.passed(at, pause));
-        return read(turn, Purpose::Power).filter(|_| due && attention.is_some());
+        return read(turn, Purpose::Power, due && attention.is_some());
     }
     let stale_boot = |read: &Seen<_>| time.passed(read.at, turn.next_boot_pace());
     // The firmware check is made ahead of time, so that it does not delay a fence.
@@ -132,7 +130,7 @@ pub(super) fn read_bmc(turn: &Turn<'_>) -> Option<Effect> {
             && current
             && bmc.next_boot.as_deref().is_none_or(|read| time.age(read.at) >= secs(60)));
     if wants_boot && bmc.next_boot.as_deref().is_none_or(stale_boot) {
-        return read(turn, Purpose::Boot);
+        return read(turn, Purpose::Boot, true);
     }
     let sent = case.notes.work().sent.as_ref().map(|sent| sent.at);
     let rebooted = case.binding.node.and_then(|node| node.notes.rebooted);
@@ -155,7 +153,7 @@ pub(super) fn read_bmc(turn: &Turn<'_>) -> Option<Effect> {
             }
         }
     };
-    read(turn, Purpose::Power).filter(|_| due)
+    read(turn, Purpose::Power, due)
 }
 
 /// The check of a new host, of one whose settings changed or that failed it, and the routine one.
@@ -179,10 +177,9 @@ fn check_bmc(turn: &Turn<'_>) -> Option<Effect> {
         };
     // A check would queue behind the reads of an action, and hold them up.
     if enrol && (bmc.unchecked || attention(turn).is_none()) {
-        read(turn, Purpose::Enrol)
+        read(turn, Purpose::Enrol, true)
     } else {
-        read(turn, Purpose::Routine)
-            .filter(|_| attention(turn).is_none() && routine_is_due(case, bmc.checked, time))
+        read(turn, Purpose::Routine, attention(turn).is_none() && routine_is_due(case, bmc.checked, time))
     }
 }
 

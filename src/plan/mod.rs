@@ -28,6 +28,7 @@ mod remedy;
 mod report;
 mod reprovision;
 mod rescue;
+mod rota;
 mod step;
 mod storm;
 mod tidy;
@@ -96,9 +97,9 @@ fn is_free(task: &Task, snapshot: &Snapshot, time: &Time) -> bool {
 
 fn lead(fleet: &Fleet<'_>, effects: &mut Vec<Effect>) -> bool {
     let (mut limits, mut chores) = (Limits::new(fleet), Chores::new(fleet));
-    let mut cases: Vec<&Case<'_>> = fleet.cases.iter().collect();
+    let mut cases: Vec<&Case<'_>> = rota::due(fleet).collect();
     // Repairs come first for a budget, and the control plane last.
-    cases.sort_by_key(|case| (!case.is_in_trouble(), case.is_control_plane()));
+    cases.sort_by_cached_key(|case| (!case.is_in_trouble(), case.is_control_plane()));
     for case in cases {
         let mut turn = Turn::new(fleet, case);
         facts::absorb(&mut turn);

@@ -51,16 +51,7 @@ impl<'a, F: Fn(&Life) -> bool> Census<'a, F> {
     /// rewrite every waiting host each time that one more fails.
     pub(super) fn storm(&self, members: &[&Case<'_>], limits: &Limits) -> Option<String> {
         let (max, nodes) = (limits.max_unhealthy, self.fleet.snapshot.nodes.iter().len());
-        let mut domains: BTreeMap<&str, (usize, usize)> = BTreeMap::new();
-        let mut unhealthy = 0;
-        for case in members {
-            let counts = usize::from(self.counts(case));
-            unhealthy += counts;
-            if let Some(domain) = case.labels().get(&limits.failure_domain) {
-                let (failed, all) = domains.entry(domain).or_default();
-                (*failed, *all) = (*failed + counts, *all + 1);
-            }
-        }
+        let unhealthy = members.iter().filter(|case| self.counts(case)).count();
         let (allowed, hosts) = (max.rounded_up(members.len()), members.len());
         if unhealthy > allowed {
             return Some(format!(
@@ -72,6 +63,13 @@ impl<'a, F: Fn(&Life) -> bool> Census<'a, F> {
             return Some(format!(
                 "more than {allowed} of {nodes} Nodes are unhealthy together (maxUnhealthy is {max})"
             ));
+        }
+        let mut domains: BTreeMap<&str, (usize, usize)> = BTreeMap::new();
+        for case in members.iter().filter(|_| unhealthy >= 2) {
+            if let Some(domain) = case.labels().get(&limits.failure_domain) {
+                let (failed, all) = domains.entry(domain).or_default();
+                (*failed, *all) = (*failed + usize::from(self.counts(case)), *all + 1);
+            }
         }
         let (domain, _) = domains
             .iter()

@@ -16,6 +16,14 @@ pub(super) const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
+/// Whether a `moment` that comes once in each `round` has come since `last`.
+pub(super) fn comes_round(moment: Duration, round: Duration, last: Timestamp, now: Timestamp) -> bool {
+    let count = |at: Timestamp| {
+        (at.as_millisecond() - moment.as_millis() as i64).div_euclid(round.as_millis() as i64)
+    };
+    count(last) != count(now)
+}
+
 pub(super) struct Time {
     pub(super) now: Timestamp,
     /// Since when we have seen the cluster without a gap.

@@ -58,7 +58,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         pod_uid: None,
         robot_url: None,
         clock,
-        lookout: None,
+        lookouts: None,
     };
     tokio::select! {
         outcome = show => outcome,

@@ -79,7 +79,7 @@ impl Replica {
                 pod_uid: None,
                 robot_url,
                 clock,
-                lookout: None,
+                lookouts: None,
             };
             let client = own_link.before(powerhand::cluster::client(config).unwrap());
             let alive = async {
