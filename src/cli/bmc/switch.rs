@@ -28,6 +28,8 @@ pub(super) struct Switch<'a> {
     allowed: &'a [String],
     machine: Option<Identity>,
     unanswered_until: Option<Instant>,
+    /// A start follows, so the read that confirms Off can be the check before it too.
+    starts_next: bool,
 }
 
 fn refusal(message: impl AsRef<str>) -> BmcFault {
@@ -45,7 +47,7 @@ fn pause_after(fault: &BmcFault) -> Result<Duration, BmcFault> {
 
 impl<'a> Switch<'a> {
     pub(super) fn new(bmc: &'a Bmc, last: &'a mut Reading, timeout: Duration, allowed: &'a [String]) -> Self {
-        Self { bmc, last, timeout, allowed, machine: None, unanswered_until: None }
+        Self { bmc, last, timeout, allowed, machine: None, unanswered_until: None, starts_next: false }
     }
 
     pub(super) async fn off(mut self) -> Result<(), BmcFault> {
@@ -60,10 +62,12 @@ impl<'a> Switch<'a> {
 
     pub(super) async fn cycle(mut self) -> Result<(), BmcFault> {
         self.check_next_boot().await?;
+        self.starts_next = true;
         self.reach(Power::Off).await?;
         if let Some(time) = self.unanswered_until {
             // A power-off that arrived late would cut the boot short.
             sleep_until(time).await;
+            self.last.next_boot = None;
         }
         let result = self.reach(Power::On).await;
         result.map_err(|fault| {
@@ -72,7 +76,7 @@ impl<'a> Switch<'a> {
     }
 
     async fn read(&mut self, purpose: Purpose) -> Result<(), BmcFault> {
-        self.last.power = Power::Unknown;
+        (self.last.power, self.last.next_boot) = (Power::Unknown, None);
         let reading = self.bmc.read(purpose).await?;
         let machine = self.machine.get_or_insert_with(|| reading.identity.clone());
         if !machine.is_still(&reading.identity) {
@@ -89,7 +93,9 @@ impl<'a> Switch<'a> {
     }
 
     async fn check_next_boot(&mut self) -> Result<(), BmcFault> {
-        self.read(Purpose::Boot).await?;
+        if self.last.next_boot.is_none() {
+            self.read(Purpose::Boot).await?;
+        }
         let next_boot =
             self.last.next_boot.as_ref().ok_or_else(|| refusal("the boot settings cannot be read"))?;
         match next_boot.unapproved(self.allowed).join(",").as_str() {
@@ -155,9 +161,11 @@ impl<'a> Switch<'a> {
             }
             sleep(pause).await;
             poll = (poll * 3 / 2).min(SLOWEST_POLL);
-            let result = self.read(Purpose::Power).await;
+            let checks_boot = off_once && std::mem::take(&mut self.starts_next);
+            let result = self.read(if checks_boot { Purpose::Boot } else { Purpose::Power }).await;
             fresh = result.is_ok();
-            if let Err(fault) = result {
+            // Unreadable boot settings must not stand in the way of the proof.
+            if let Some(fault) = result.err().filter(|_| !checks_boot) {
                 sleep_until(deadline.min(Instant::now() + pause_after(&fault)?)).await;
                 trouble = Some(fault);
             }
