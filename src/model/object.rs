@@ -91,3 +91,20 @@ pub struct Stored<Spec, Status> {
     /// Its status.
     pub status: Status,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tags_keep_keys_and_values_apart_whatever_they_hold() {
+        let mut tags = Tags::from_iter([("ab", "c"), ("a", "bc"), ("é", ""), ("z", "\0a")]);
+        assert_eq!(
+            ["a", "ab", "é", "z", "bc", ""].map(|key| tags.get(key)),
+            [Some("bc"), Some("c"), Some(""), Some("\0a"), None, None]
+        );
+        tags.set("ab", None);
+        tags.set("a", Some("1"));
+        assert_eq!(Vec::from_iter(tags.iter()), [("a", "1"), ("z", "\0a"), ("é", "")]);
+    }
+}

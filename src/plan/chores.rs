@@ -66,40 +66,25 @@ impl<'a> Chores<'a> {
 
 #[cfg(test)]
 mod tests {
-    use std::{collections::HashSet, time::Duration};
-
-    use jiff::Timestamp;
+    use std::collections::HashSet;
 
     use super::*;
     use crate::{
-        model::{Host, Meta},
-        observe::{Change, Contact, Event, Snapshot},
-        plan::plan,
+        model::Host,
+        observe::{Change, Event, Snapshot},
+        plan::{
+            fixture::{NOW, leader_of, meta},
+            plan,
+        },
     };
-
-    const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
     /// A leader that sees 1,000 new hosts, of which the last is off.
     fn new_fleet() -> Snapshot {
-        let host = |index| {
-            let meta = Meta { name: format!("host-{index:03}"), ..Meta::default() };
-            let mut host = Host { meta, ..Host::default() };
+        leader_of((0..1000).map(|index| {
+            let mut host = Host { meta: meta(index), ..Host::default() };
             host.status.power = (index == 999).then_some(Power::Off);
             Event::Host(Change::Listed(Box::new(host)))
-        };
-        let rest = [
-            Event::Host(Change::ListEnd),
-            Event::Node(Change::ListEnd),
-            Event::Lease(Change::ListEnd),
-            Event::Policy(Change::ListEnd),
-            Event::Action(Change::ListEnd),
-            Event::Remediation(Change::ListEnd),
-            Event::Secret(Change::ListEnd),
-            Event::Contact(Contact { term_ends: Some(NOW + Duration::from_secs(10)), alone: false }),
-        ];
-        let mut snapshot = Snapshot::new(None);
-        (0..1000).map(host).chain(rest).for_each(|event| _ = snapshot.apply(event, NOW));
-        snapshot
+        }))
     }
 
     fn stored(snapshot: &Snapshot) -> Vec<Effect> {

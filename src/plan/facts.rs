@@ -231,3 +231,36 @@ fn probe(turn: &mut Turn<'_>) {
         turn.status.probed = None;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{
+        model::{Host, Node, NodeLease, Power, Purpose, Reading},
+        observe::{Change, Event, News, Seen},
+        plan::{
+            Effect,
+            fixture::{NOW, leader_of, meta},
+            plan,
+            time::secs,
+        },
+    };
+
+    #[test]
+    fn a_reading_counts_for_the_boot_though_the_first_status_is_stored_after_it() {
+        let host = Event::Host(Change::Listed(Box::new(Host { meta: meta(0), ..Host::default() })));
+        let node = Event::Node(Change::Listed(Box::new(Node { meta: meta(0), ..Node::default() })));
+        let mut snapshot = leader_of([host, node].into_iter());
+        let lease = NodeLease { node: meta(0).name, version: 1, renewed: "now".into(), duration: secs(40) };
+        let reading =
+            Seen { at: NOW, value: Ok(Box::new(Reading { power: Power::On, ..Reading::default() })) };
+        let news = News::Read { epoch: 0, purpose: Purpose::Enrol, reading };
+        snapshot.apply(Event::Lease(Change::Seen(Box::new(lease))), NOW);
+        snapshot.apply(Event::Learned { host: meta(0).name, news }, NOW);
+
+        let powered = plan(&snapshot, NOW + secs(1)).effects.into_iter().find_map(|effect| match effect {
+            Effect::Store(store) => Some(store.status.boot?.powered),
+            _ => None,
+        });
+        assert_eq!(powered, Some(true));
+    }
+}

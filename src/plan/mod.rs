@@ -12,6 +12,8 @@ mod blockers;
 mod chores;
 mod effect;
 mod facts;
+#[cfg(test)]
+mod fixture;
 mod fleet;
 mod incident;
 mod judge;

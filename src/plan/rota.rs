@@ -46,3 +46,100 @@ fn last_news(case: &Case<'_>) -> Option<Timestamp> {
     let of_node = case.binding.node.map(|node| node.changed);
     Some(case.changed).max(of_node).max(case.notes.bmc.asked)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::{
+        model::{Host, Meta, Node, NodeLease, Policy, Truth},
+        observe::{Change, Event, Snapshot},
+        plan::{
+            fixture::{NOW, leader_of, meta},
+            time::Time,
+        },
+    };
+
+    /// Healthy hosts, planned every 2 s.
+    struct Idle {
+        snapshot: Snapshot,
+        now: Timestamp,
+        silent: Option<usize>,
+    }
+
+    fn host(index: usize, version: u64, state: HostState) -> Event {
+        let mut host = Host { meta: Meta { version, ..meta(index) }, ..Host::default() };
+        host.status.state = Some(state);
+        Event::Host(Change::Seen(Box::new(host)))
+    }
+
+    fn node(index: usize, version: u64, cordoned: bool) -> Event {
+        let (meta, conditions) = (Meta { version, ..meta(index) }, vec![("Ready".into(), Truth::True)]);
+        Event::Node(Change::Seen(Box::new(Node { meta, conditions, cordoned, ..Node::default() })))
+    }
+
+    impl Idle {
+        fn of(size: usize) -> Self {
+            let objects =
+                (0..size).flat_map(|index| [host(index, 1, HostState::Healthy), node(index, 1, false)]);
+            let mut idle = Self { snapshot: leader_of(objects), now: NOW, silent: None };
+            idle.after(5);
+            idle
+        }
+
+        /// Who takes a turn in the last of so many plans.
+        fn after(&mut self, plans: usize) -> BTreeSet<String> {
+            let size = self.snapshot.hosts.iter().len();
+            for _ in 0..plans {
+                self.now += secs(2);
+                for index in (0..size).filter(|index| Some(*index) != self.silent) {
+                    let (version, renewed) = (self.now.as_second() as u64, self.now.to_string());
+                    let lease = NodeLease { node: meta(index).name, version, renewed, duration: secs(40) };
+                    self.snapshot.apply(Event::Lease(Change::Seen(Box::new(lease))), self.now);
+                }
+                self.snapshot.apply(Event::Nonce(String::new()), self.now);
+            }
+            let time = Time::new(self.now, &self.snapshot.sight);
+            due(&Fleet::new(&self.snapshot, &time)).map(|case| case.name().into()).collect()
+        }
+
+        /// Whether a host has two turns in a row, which its place in the round cannot give it.
+        fn attends_to(&mut self, index: usize) -> bool {
+            [self.after(1), self.after(1)].iter().all(|turns| turns.contains(&meta(index).name))
+        }
+    }
+
+    #[test]
+    fn hosts_at_rest_share_out_the_plans_of_a_round() {
+        let mut idle = Idle::of(1000);
+        let round = Vec::from_iter((0..10).map(|_| idle.after(1)));
+        assert!(round.iter().all(|turns| turns.len() == 100));
+        assert_eq!(BTreeSet::from_iter(round.iter().flatten()).len(), 1000);
+    }
+
+    #[test]
+    fn a_small_fleet_has_no_rota() {
+        assert_eq!(Idle::of(BACKLOG).after(1).len(), BACKLOG);
+    }
+
+    #[test]
+    fn a_host_that_falls_silent_or_is_not_healthy_has_a_turn_in_every_plan() {
+        let mut idle = Idle::of(1000);
+        idle.silent = Some(7);
+        idle.snapshot.apply(host(8, 2, HostState::Working), idle.now);
+        idle.after(5);
+        assert!(idle.attends_to(7) && idle.attends_to(8) && !idle.attends_to(9));
+    }
+
+    #[test]
+    fn a_change_to_a_host_its_node_or_a_policy_is_seen_at_once() {
+        let policy = Event::Policy(Change::Seen(Box::new(Policy::default())));
+        for change in [host(7, 2, HostState::Healthy), node(7, 2, true), policy] {
+            let mut idle = Idle::of(1000);
+            idle.snapshot.apply(change, idle.now);
+            assert!(idle.attends_to(7));
+            assert!(!idle.attends_to(7));
+        }
+    }
+}
