@@ -215,6 +215,11 @@ impl HostStatus {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
 
+    /// Whether its Node's boot ID was first seen after `time`.
+    pub fn has_booted_since(&self, time: Timestamp) -> bool {
+        self.boot.as_ref().is_some_and(|boot| boot.seen > time)
+    }
+
     /// Whether the last thing that we did to the machine may have left it off.
     pub fn owes_power(&self) -> bool {
         self.off_by == Some(OffBy::Fence) || self.intent.as_ref().is_some_and(Intent::may_have_turned_off)

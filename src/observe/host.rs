@@ -32,6 +32,8 @@ pub struct HostNotes {
     pub restored: Vec<String>,
     /// The last call to Kubernetes that failed for it.
     pub write_failure: Option<Seen<String>>,
+    /// How many have failed.
+    pub failed_writes: usize,
     /// Whether its Machine and Metal3 host are labelled for the guard.
     pub owners: Option<Seen<Owners>>,
     /// What is only known of a host that has been worked on.

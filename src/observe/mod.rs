@@ -137,6 +137,7 @@ impl Snapshot {
                     && let Ending::Failed(error) = &ending
                 {
                     host.notes.write_failure = Some(Seen { at: now, value: error.clone() });
+                    host.notes.failed_writes += 1;
                 }
                 self.last_power_on.take_if(|last| last.value == task && ending != Ending::Done);
                 self.tasks.end(task, &ending, now);

@@ -143,7 +143,10 @@ fn has_run_on(turn: &Turn<'_>) -> bool {
     let (case, life) = (turn.case, &turn.case.life);
     match life.beating {
         true => Some(life.steady_since) < case.notes.bmc.off_since || turn.knows_boot_id(),
-        false => case.binding.node.is_some_and(|node| node.notes.silenced < Some(life.quiet_since)),
+        false => case.binding.node.is_some_and(|node| {
+            let beats = turn.fleet.snapshot.heartbeats.get(&node.object.meta.name);
+            node.notes.silenced.is_none_or(|at| Some(at) < beats.and_then(|beats| beats.last))
+        }),
     }
 }
 

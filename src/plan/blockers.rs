@@ -159,7 +159,8 @@ pub(super) fn blockers<'a>(
         limits.check(turn, want, stage, &mut waits);
     }
     // A host that still works is not turned off unless it could be turned on again.
-    let must_boot = want.boots() && !is_off && !(need::is_hung(turn) && turn.capabilities().reads_power);
+    // A reset is a boot, whatever state it finds.
+    let must_boot = want.boots() && !(turn.capabilities().reads_power && (is_off || need::is_hung(turn)));
     if waits.is_empty() && (must_boot || (want.kind == ActionType::PowerOn && want.cause.is_none() && is_off))
     {
         waits.extend(installer(turn, &[]));

@@ -7,16 +7,18 @@ use jiff::Timestamp;
 use super::{fleet::NodeRow, time::secs, turn::Turn};
 use crate::{
     model::{
-        Address, Answer, Boot, DAY, FaultKind, Hardware, HostStatus, INTENT_DEADLINE, Milestone, OffBy,
-        Power, RefusedLogin, digest,
+        Address, Answer, Boot, Command, DAY, FaultKind, Hardware, HostStatus, INTENT_DEADLINE, Intent,
+        Milestone, OffBy, Power, Reading, RefusedLogin, digest, elapsed, later,
     },
-    observe::Reply,
+    observe::{Reply, Seen},
 };
 
 /// Longer than the longest lock-out that we know of, which is ten minutes.
 const AFTER_REFUSED_LOGIN: Duration = secs(11 * 60);
 /// An accepted power-off that has done nothing to a live node for this long never will.
 const FORGET_POWER_OFF: Duration = secs(600);
+/// A minute for a power-off to arrive, one for the machine to shut down, and one for a slow BMC to say so.
+pub(super) const POWER_OFF_SHOWS: Duration = secs(180);
 
 pub(super) fn absorb(turn: &mut Turn<'_>) {
     pull_back(&mut turn.status, turn.time.now);
@@ -143,7 +145,6 @@ fn reading(turn: &mut Turn<'_>) {
 /// extend that, or a machine in a boot loop would keep its pods for ever.
 fn start(turn: &mut Turn<'_>) {
     let (case, time) = (turn.case, turn.time);
-    let heard_since = |at| case.life.beating && case.life.quiet_since > crate::model::later(at, secs(2));
     let came_on = case
         .notes
         .bmc
@@ -152,9 +153,8 @@ fn start(turn: &mut Turn<'_>) {
     if !turn.reads_off() {
         turn.status.started = turn.status.started.or(came_on);
     }
-    turn.status.started.take_if(|at| {
-        heard_since(time.afresh(*at)) && (case.is_up() || time.watched(*at, case.boot_timeout()))
-    });
+    let is_over = |at| is_heard_since(turn, at) && (case.is_up() || time.watched(at, case.boot_timeout()));
+    turn.status.started = turn.status.started.filter(|at| !is_over(*at));
     if case.is_up() && !turn.reads_off() {
         turn.status.off_by.take_if(|by| *by != OffBy::Person);
     }
@@ -162,6 +162,19 @@ fn start(turn: &mut Turn<'_>) {
     if turn.status.started.is_some() && case.host.status.started.is_none() && !case.life.beating && !ours {
         turn.announce(Milestone::SeenStarting, "somebody else has started it, so it gets its time to boot");
     }
+}
+
+/// Whether the node has heartbeated since it was seen to start.
+fn is_heard_since(turn: &Turn<'_>, started: Timestamp) -> bool {
+    let (life, time, status) = (&turn.case.life, turn.time, &turn.status);
+    let heard_after = |at, pause| life.beating && life.quiet_since > later(time.afresh(at), pause);
+    // The old boot can still be heard: before a slow reset acts, or all at once through a stalled watch.
+    let reset = status.intent.as_ref().filter(|intent| intent.command == Command::Reset);
+    let runs_on = || {
+        elapsed(life.steady_since, life.quiet_since) >= life.lease / 8
+            && reset.is_none_or(|reset| heard_after(reset.at, INTENT_DEADLINE))
+    };
+    heard_after(started, secs(2)) && (status.has_booted_since(started) || runs_on())
 }
 
 fn answer(turn: &mut Turn<'_>) {
@@ -176,13 +189,26 @@ fn answer(turn: &mut Turn<'_>) {
             Err(_) => (intent.answer, intent.tries) = (Answer::Refused, intent.tries.saturating_sub(1)),
         }
     }
-    let rebooted = status.started.is_some() || status.boot.as_ref().is_some_and(|boot| boot.seen > intent.at);
-    let moot = !intent.may_have_turned_off()
-        || rebooted
-        || (case.life.beating && time.watched(intent.at, FORGET_POWER_OFF));
-    if status.action.is_none() && moot && time.watched(intent.at, INTENT_DEADLINE) {
-        status.intent = None;
+    let intent = intent.clone();
+    if status.action.is_none() && is_moot(turn, &intent) && time.watched(intent.at, INTENT_DEADLINE) {
+        turn.status.intent = None;
     }
+}
+
+/// Whether a command is not why the machine is off, or will be.
+fn is_moot(turn: &Turn<'_>, intent: &Intent) -> bool {
+    let (case, time, status) = (turn.case, turn.time, &turn.status);
+    let rebooted = status.started.is_some() || status.has_booted_since(intent.at);
+    // A slow command can end the very boot that seems to have outlived it.
+    let shown_by = later(time.afresh(intent.at), POWER_OFF_SHOWS);
+    let read_on = |seen: &Seen<Box<Reading>>| seen.at >= shown_by && seen.value.power == Power::On;
+    let outlived = || {
+        (case.life.beating && case.life.quiet_since >= shown_by)
+            || case.notes.bmc.reading.as_ref().is_some_and(read_on)
+    };
+    !intent.may_have_turned_off()
+        || (rebooted && outlived())
+        || (case.life.beating && time.watched(intent.at, FORGET_POWER_OFF))
 }
 
 /// Which BMC and which version of its Secrets a login is with.
@@ -205,11 +231,12 @@ fn login(turn: &mut Turn<'_>) {
         return;
     }
     let basis = login_basis(turn);
-    let works = bmc.fault.is_none() && bmc.asked.is_some();
+    // A read from before our tenure may only seem later, by another replica's clock.
+    let works = bmc.fault.is_none() && bmc.asked >= Some(time.tenure);
     let own = &mut turn.status.login_refused;
     own.take_if(|own| own.basis != basis || (works && bmc.asked > Some(own.at)));
     if let Some(at) = refused
-        && own.as_ref().is_none_or(|own| crate::model::elapsed(own.at, at) >= AFTER_REFUSED_LOGIN)
+        && own.as_ref().is_none_or(|own| elapsed(own.at, at) >= AFTER_REFUSED_LOGIN)
     {
         *own = Some(RefusedLogin { at, basis: basis.clone() });
     }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::{proof, time::secs, turn::Turn};
-use crate::model::{HostState, Milestone, Power, Reason, Truth, go_style, names, some_of};
+use crate::model::{HostState, Milestone, OffBy, Power, Reason, Truth, go_style, names, some_of};
 
 /// A machine that was back before its Node turned Unknown posts its new boot ID this soon after its first heartbeat.
 const BOOT_ID_LAG: Duration = secs(30);
@@ -104,6 +104,10 @@ fn take_word(turn: &mut Turn<'_>) {
     match sign_of_life {
         Some(sign) if offered || status.confirmed_off.is_some() => {
             turn.status.confirmed_off = None;
+            // A BMC that cannot read power will never say that it has been started.
+            if !turn.reads_off() && turn.status.off_by.take_if(|by| *by != OffBy::Person).is_some() {
+                turn.status.started.get_or_insert(turn.time.now);
+            }
             turn.announce(Milestone::ConfirmationVoid, format!("confirm-off is void: {sign}"));
         }
         None if offered && proof::is_quiet(turn) => {

@@ -240,7 +240,7 @@ impl<'a> Limits<'a> {
         Some(turn.reason(Reason::Budget, format!("maxUnavailable is {max}, and {}{more}", some_of(&named))))
     }
 
-    fn quorum(&self, turn: &mut Turn<'a>, stage: Stage) -> Option<Waiting> {
+    pub(super) fn quorum(&self, turn: &mut Turn<'a>, stage: Stage) -> Option<Waiting> {
         let (fleet, case) = (self.fleet, turn.case);
         let is_other =
             |node: &&&NodeRow| case.node().is_none_or(|own| own.meta.name != node.object.meta.name);

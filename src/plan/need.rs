@@ -2,6 +2,7 @@
 
 use super::{
     blockers::Want,
+    facts::POWER_OFF_SHOWS,
     judge::Port,
     proof::{self, Proof},
     time::secs,
@@ -72,11 +73,25 @@ pub(super) fn out_of_boots(turn: &Turn<'_>) -> Option<String> {
     }
 }
 
-/// Whether it is off by our doing, and nothing says that it should stay so.
-pub(super) fn is_owed_a_boot(turn: &Turn<'_>) -> bool {
+/// Whether we may have turned it off, and nothing says that it should stay so.
+fn is_ours_to_boot(turn: &Turn<'_>) -> bool {
     let status = &turn.status;
-    (turn.reads_off() && !turn.case.life.shows() && status.owes_power())
-        && (status.parked.is_none() && status.confirmed_off.is_none() && !turn.is_off_by_person())
+    status.owes_power()
+        && status.parked.is_none()
+        && status.confirmed_off.is_none()
+        && !turn.is_off_by_person()
+}
+
+pub(super) fn is_owed_a_boot(turn: &Turn<'_>) -> bool {
+    turn.reads_off() && !turn.case.life.shows() && is_ours_to_boot(turn)
+}
+
+/// Whether it will be owed one if our last power-off, which has not shown yet, has worked.
+pub(super) fn may_be_owed_a_boot(turn: &Turn<'_>) -> bool {
+    let Some(intent) = turn.status.intent.as_ref().filter(|_| is_ours_to_boot(turn)) else { return false };
+    (!turn.case.is_up() || turn.case.notes.deleting.is_some())
+        && !turn.status.has_booted_since(intent.at)
+        && !turn.time.watched(intent.at, POWER_OFF_SHOWS)
 }
 
 pub(super) fn find(turn: &mut Turn<'_>) -> Option<Need> {

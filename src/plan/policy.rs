@@ -66,6 +66,8 @@ fn status(fleet: &Fleet<'_>, policy: &Policy, group: Option<&Group<'_>>) -> Opti
     let mut announce = |event, message: &str| notices.push(Notice { event, message: message.into() });
     status.hosts = Some(group.map_or(0, |group| group.members.len() as u32));
 
+    // A time from a clock that was ahead of ours would keep our own power-offs from counting.
+    status.resumed = status.resumed.map(|at| at.min(now));
     let resume = policy.meta.annotations.get(names::RESUME).map(str::trim);
     if status.incident.take_if(|incident| Some(&**incident) == resume).is_some() {
         status.resumed = Some(now);

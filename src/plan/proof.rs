@@ -71,6 +71,9 @@ pub(super) fn is_contradicted(turn: &Turn<'_>) -> bool {
     {
         return false;
     }
+    // Between two readings far apart, a machine can boot and lose its power again.
+    let mut answers = [since].into_iter().chain(bmc.offs.iter().rev().map(|(_, answered)| *answered));
+    let Some(since) = answers.find(|at| Some(*at) >= node.notes.rebooted) else { return false };
     let since = later(since, BETWEEN_READS);
     let answered = node.notes.answered.filter(|at| case.life.port != Port::Uncounted && *at >= since);
     // A stalled watch can deliver old heartbeats late, but not two of them an interval apart.

@@ -12,7 +12,7 @@ use super::{
     time::secs,
     turn::Turn,
 };
-use crate::model::{Command, INTENT_DEADLINE};
+use crate::model::{Command, INTENT_DEADLINE, later};
 
 /// After this a person has had time to step in, and a process that is merely cut off must not undo that.
 const GIVE_UP: Duration = secs(30 * 60);
@@ -26,7 +26,10 @@ pub(super) fn power_on_regardless<'a>(fleet: &'a Fleet<'a>, case: &'a Case<'a>, 
     else {
         return;
     };
-    let came_on = case.notes.bmc.came_on > Some(intent.at);
+    // Until our power-off shows, one stray Off among the readings of On would pass for a start.
+    let turned_on = sent.value.command == Command::On;
+    let since = if turned_on { sent.value.intended } else { later(intent.at, INTENT_DEADLINE) };
+    let came_on = case.notes.bmc.came_on > Some(since);
     if !run.control_plane
         || !Want::from(run).boots()
         || came_on
@@ -46,7 +49,7 @@ pub(super) fn power_on_regardless<'a>(fleet: &'a Fleet<'a>, case: &'a Case<'a>, 
     let pause = if turn.capabilities().toggles { super::step::TOGGLE_LAG } else { AGAIN };
     let ready = proof::off_twice(&turn).is_some()
         && unanswered.is_none_or(|at| time.passed(at, INTENT_DEADLINE))
-        && (sent.value.command != Command::On || time.passed(sent.at, pause))
+        && (!turned_on || time.passed(sent.at, pause))
         && status.installer.is_none()
         && blockers::installer(&mut turn, &[]).is_none();
     if let Some(mut order) = turn.order(run, Command::On).filter(|_| ready) {

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Effect, time::secs, turn::Turn};
+use super::{Effect, need, time::secs, turn::Turn};
 use crate::model::{
     ActionType, INTENT_DEADLINE, MINUTE, Marks, Metal3Mode, Node, Reason, Running, Step, later, names,
 };
@@ -65,7 +65,8 @@ pub(super) fn keep(turn: &mut Turn<'_>) {
         || status.metal3.is_some()
         || marked
         || mark.is_some()
-        || super::need::is_owed_a_boot(turn);
+        || need::is_owed_a_boot(turn)
+        || need::may_be_owed_a_boot(turn);
     // Even then the marks get one last try.
     let last_try = case.notes.deleting.map(|at| later(at, DELETION_LIMIT));
     let has_failed = case.notes.write_failure.as_ref().map(|failure| failure.at) > last_try;
@@ -90,14 +91,10 @@ pub(super) fn keep(turn: &mut Turn<'_>) {
         }
     } else {
         let release = (has_finalizer && !to_undo).then(|| set(finalizers)).flatten();
-        // One write that keeps failing must not starve the others.
+        // Each failure passes the turn on, so that one write that keeps failing starves no other.
         let mut chores: Vec<Effect> = [mark, clear, metal3].into_iter().flatten().collect();
-        let failing = case
-            .notes
-            .write_failure
-            .as_ref()
-            .map_or(0, |failure| failure.at.as_millisecond().unsigned_abs() as usize);
-        let chore = (!chores.is_empty()).then(|| chores.swap_remove(failing % chores.len()));
+        let next = case.notes.failed_writes.checked_rem(chores.len());
+        let chore = next.map(|next| chores.swap_remove(next));
         turn.effect = turn.effect.take().or(chore).or(release);
     }
 }

@@ -95,7 +95,6 @@ pub(super) fn evacuate(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
     }
     let until = until.filter(|until| later(time.now, MARGIN) <= *until)?;
     let marks = Marks { out_of_service: Some(node.boot_id.clone()), ..turn.wanted_marks(node, Some(run)) };
-    let beats = turn.fleet.snapshot.heartbeats.get(&node.meta.name);
     turn.effect = Some(Effect::Evacuate(Box::new(Evacuation {
         host: case.name().into(),
         node: node.meta.name.clone(),
@@ -104,7 +103,7 @@ pub(super) fn evacuate(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
             policy: case.policy().map(|policy| (&policy.meta).into()),
             action: None,
             node: Some(Box::new(node.clone())),
-            lease: Some(beats.map(|beats| beats.lease.renewed.clone()).unwrap_or_default()),
+            lease: turn.last_renewal(),
         },
         until,
         marked: node.marked(&marks),

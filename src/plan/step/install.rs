@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::doom;
 use crate::{
-    model::{Milestone, Phase, Power, Reason, Running, Step},
+    model::{BmcFault, FaultKind, Milestone, Phase, Power, Reason, Running, Step, later},
+    observe::Seen,
     plan::{
         Effect,
         reprovision::{self, Standing},
@@ -18,6 +19,15 @@ const ARM_LIMIT: Duration = secs(180);
 
 pub(super) const LAPSED: &str =
     "the approval has lapsed, or the host has changed since it was given; nothing was installed";
+
+/// Whether a try may have worked: one that was never answered, or one from before our tenure.
+fn may_have_been_armed(turn: &Turn<'_>, run: &Running, last: Option<&Seen<Result<bool, BmcFault>>>) -> bool {
+    match last {
+        Some(last) => last.value.as_ref().is_err_and(|fault| fault.kind == FaultKind::OutcomeUnknown),
+        // A time from a clock that was ahead has been pulled back to our first plan.
+        None => turn.case.host.status.installer.is_some() && run.since <= later(turn.time.tenure, secs(5)),
+    }
+}
 
 pub(super) fn arm(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
     let (case, time) = (turn.case, turn.time);
@@ -56,11 +66,19 @@ pub(super) fn arm(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
         Standing::Lapsed => return fail(run, LAPSED),
         Standing::Approved(approval) => approval,
     };
+    let method = approval.installer().method;
+    let due = last.is_none_or(|last| last.value.is_ok() || time.passed(last.at, ARM_AGAIN));
+    // With no power to read, only the setting itself shows that no boot has used an earlier try.
+    if due && !turn.capabilities().reads_power && may_have_been_armed(turn, run, last) {
+        let is_fresh = case.notes.bmc.next_boot.as_ref().is_some_and(|read| read.at >= time.tenure);
+        let Some(Ok(next)) = turn.next_boot().filter(|_| is_fresh) else { return None };
+        if !next.armed.iter().any(|target| method.targets().contains(&&**target)) {
+            return fail(run, "its installer may have been started already, so it is not armed again");
+        }
+    }
     // What an earlier reinstall left is cleared first. Ours is stored before it is set, so that
     // it is cleared wherever we stop.
-    let method = approval.installer().method;
     let ours = *turn.status.installer.get_or_insert(method) == method;
-    let due = last.is_none_or(|last| last.value.is_ok() || time.passed(last.at, ARM_AGAIN));
     if ours && due && !turn.trust.login_barred && turn.is_same_machine(run) {
         let identity = Box::new(run.identity.clone()?);
         turn.effect = Some(Effect::ArmInstaller(Box::new(turn.target()), identity, Box::new(approval)));

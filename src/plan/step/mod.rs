@@ -130,7 +130,15 @@ impl<'a> Turn<'a> {
         let helped = intent.tries > 1
             || intent.earlier_unanswered.is_some()
             || (intent.is_off() && self.case.host.spec.metal3_host.is_some());
-        if helped && intent.answer == Answer::Accepted { Some(intent.at) } else { intent.unanswered() }
+        // Only a new boot ID shows that a reset has acted.
+        let unseen = intent.command == Command::Reset
+            && self.status.started.is_some()
+            && !self.status.has_booted_since(intent.at);
+        if (helped || unseen) && intent.answer == Answer::Accepted {
+            Some(intent.at)
+        } else {
+            intent.unanswered()
+        }
     }
 
     /// Whether a reset, or a command to the opposite end, may still arrive. Says so if it may.
@@ -140,12 +148,22 @@ impl<'a> Turn<'a> {
             .intent
             .as_ref()
             .filter(|intent| intent.is_off() != going_off || intent.command == Command::Reset);
-        let unanswered = opposite.and_then(|intent| self.in_doubt_since(intent));
-        let late = unanswered.is_some_and(|at| !self.time.watched(at, crate::model::INTENT_DEADLINE));
+        opposite.and_then(|intent| self.in_doubt_since(intent)).is_some_and(|at| self.may_still_arrive(at))
+    }
+
+    /// Whether a command that was stored then is within its deadline. Says so if it is.
+    fn may_still_arrive(&mut self, stored: Timestamp) -> bool {
+        let late = !self.time.watched(stored, crate::model::INTENT_DEADLINE);
         if late {
             self.wait(Reason::LateCommand, "an earlier command may still arrive");
         }
         late
+    }
+
+    /// The renew time that its Node's Lease must still have.
+    fn last_renewal(&self) -> Option<String> {
+        let beats = self.fleet.snapshot.heartbeats.get(&self.case.node()?.meta.name);
+        Some(beats.map(|beats| beats.lease.renewed.clone()).unwrap_or_default())
     }
 
     pub(super) fn order(&self, run: &Running, command: Command) -> Option<Order> {
@@ -154,10 +172,8 @@ impl<'a> Turn<'a> {
         let automatic = takes_down && run.cause.is_some();
         let checks_boot = matches!(command, Command::On | Command::Reset)
             || (want.boots() && !self.has_commanded(run) && !need::is_hung(self));
-        let lease = || {
-            let beats = self.fleet.snapshot.heartbeats.get(&case.node()?.meta.name);
-            Some(beats.map(|beats| beats.lease.renewed.clone()).unwrap_or_default())
-        };
+        // A toggle whose status lags would shut down a node that has come back meanwhile.
+        let toggles_on = !takes_down && self.capabilities().toggles;
         Some(Order {
             target: self.target(),
             command,
@@ -166,8 +182,8 @@ impl<'a> Turn<'a> {
                 host: None,
                 policy: case.policy().map(|policy| (&policy.meta).into()),
                 action: None,
-                node: case.node().filter(|_| takes_down).map(|node| Box::new(node.clone())),
-                lease: lease().filter(|_| automatic && !case.life.beating),
+                node: case.node().filter(|_| takes_down || toggles_on).map(|node| Box::new(node.clone())),
+                lease: self.last_renewal().filter(|_| toggles_on || (automatic && !case.life.beating)),
             },
             stored: Some(((&case.host.meta).into(), case.host.status.clone())),
             identity: run.identity.clone()?,

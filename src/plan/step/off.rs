@@ -116,9 +116,15 @@ pub(super) fn prove<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>, run: &mut 
     let started =
         turn.status.started.max(case.notes.bmc.came_on) > Some(intent.at) || turn.rescued(run).is_some();
     if (started && !turn.reads_off()) || turn.has_new_boot(run) {
+        // Metal3 would turn that boot off for us.
+        if let Some(hold) = turn.status.metal3.as_mut().filter(|_| run.kind != ActionType::PowerOff) {
+            hold.wanted = Metal3Mode::Released;
+        }
         return match run.kind {
             // Our power-off may still land on that boot, and then we owe another.
             _ if turn.awaits_late_command(false) => None,
+            // A new boot ID alone may be from a start before our command.
+            _ if !started && turn.may_still_arrive(intent.at) => None,
             ActionType::PowerOff => end(run, Phase::Failed, "somebody else has started it"),
             _ => Some(Step::PowerOn),
         };
@@ -204,6 +210,10 @@ fn may_insist<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>, run: &Running) -
     let case = turn.case;
     let mut waits = blockers::holds(turn);
     waits.extend(limits.own_host(turn));
+    // Another member may have failed since, and this one still serves.
+    if case.is_control_plane() && case.life.beating {
+        waits.extend(limits.quorum(turn, Stage::Send));
+    }
     let heard = case.life.beating || case.life.overdue || case.node().is_none();
     let clear = waits.is_empty() && heard && (run.cause != Some(Cause::Silent) || case.is_silent());
     turn.show(waits);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{end, on};
 use crate::{
-    model::{ActionType, Milestone, Phase, Power, Reason, Running, Step, go_style},
+    model::{ActionType, Intent, Milestone, Phase, Power, Reason, Running, Step, go_style},
     plan::{arm, blockers::Want, proof, time::secs, turn::Turn},
 };
 
@@ -20,7 +20,11 @@ pub(super) fn recover(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
         if run.kind == ActionType::Reprovision && turn.status.installer.is_some() && !turn.has_new_boot(run) {
             turn.park("its reinstall was cancelled, but its installer may be running");
         }
-        return Some(Step::Finish);
+        // A press that met somebody else's start has turned it off, and its status may not say so yet.
+        let pressed = |intent: &Intent| !intent.is_off() && !turn.time.passed(intent.at, FALSE_START);
+        if !turn.capabilities().toggles || case.life.shows() || !intent.as_ref().is_some_and(pressed) {
+            return Some(Step::Finish);
+        }
     }
     if turn.status.confirmed_off.is_some() {
         return end(run, Phase::Failed, "a person says that it is off");
@@ -53,6 +57,10 @@ pub(super) fn recover(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
         run.kind == ActionType::PowerOn && intent.is_none() && case.life.quiet_since >= run.since;
     let rebooted = turn.has_new_boot(run);
     if case.is_up() && (rebooted || was_running) {
+        // This boot may be the work of an earlier reset, with ours still to come.
+        if !turn.capabilities().reads_power && turn.awaits_late_command(false) {
+            return None;
+        }
         if let Some(node) = case.node().filter(|_| rebooted && intent.is_some()) {
             turn.status.proven = Some(arm::basis(turn, node));
         }
