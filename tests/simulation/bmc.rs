@@ -57,6 +57,7 @@ pub(crate) struct Bmc {
     /// Its next answer is Off, as in the middle of a reset.
     pub(crate) blips: bool,
     pub(crate) blipped: bool,
+    pub(crate) just_blipped: bool,
     pub(crate) mishap: Option<(Mishap, Millis)>,
     pub(crate) stale: Option<(Power, Millis)>,
 }
@@ -66,6 +67,7 @@ pub(crate) struct Delivery {
     pub(crate) machine: usize,
     pub(crate) command: Command,
     pub(crate) sending: Sending,
+    pub(crate) accepted: bool,
 }
 
 pub(crate) fn uuid(machine: usize) -> String {
@@ -126,8 +128,12 @@ impl World {
             return fault(FaultKind::Unreachable);
         }
         let reads_power = kind != Kind::ResetOnly;
+        let blips = std::mem::take(&mut bmc.blips) && reads_power;
+        if std::mem::replace(&mut bmc.just_blipped, blips) && blips {
+            bmc.misled = Some(now);
+        }
         Ok(Reading {
-            power: if std::mem::take(&mut bmc.blips) && reads_power { Power::Off } else { power },
+            power: if blips { Power::Off } else { power },
             identity: match bmc.anonymous {
                 true => Identity { serial: Some(name(index)), ..Identity::default() },
                 false => Identity { uuid: Some(uuid(index)), ..Identity::default() },
@@ -178,7 +184,7 @@ impl World {
             name(index)
         );
         if let Some(delay) = delay {
-            self.after(delay, Due::Arrival(Box::new(delivery)));
+            self.after(delay, Due::Arrival(Box::new(Delivery { accepted: result.is_ok(), ..delivery })));
         }
         result
     }

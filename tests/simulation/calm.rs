@@ -100,6 +100,12 @@ impl World {
         }
     }
 
+    /// Clears an installer by hand, unless it is for the controller to clear.
+    fn disarm(&mut self, index: usize) {
+        let unrecorded = self.ledger.restored.is_some() || self.ledger.of[index].armed_astray;
+        self.machines[index].installer.take_if(|(by, _)| *by == Actor::Other || unrecorded);
+    }
+
     fn follow_remedies(&mut self, name: &str) {
         let Some(host) = self.cluster.objects.hosts.get(name) else { return };
         let reasons: Vec<Reason> = host.status.waiting.iter().map(|wait| wait.reason).collect();
@@ -115,17 +121,13 @@ impl World {
             let machine = &mut self.machines[index];
             let unwell = !machine.is_well(self.now);
             match reason {
-                Reason::InstallerArmed => drop(
-                    machine
-                        .installer
-                        .take_if(|(by, _)| *by == Actor::Other || self.ledger.restored.is_some()),
-                ),
+                Reason::InstallerArmed => self.disarm(index),
                 Reason::NeedsApproval => self.person(Deed::ApprovesActions, index),
                 Reason::NeedsReprovisionApproval if requested => self.person(Deed::ApprovesReinstall, index),
                 Reason::IdentityUnproven if unwell => self.mend(index),
                 Reason::IdentityUnproven if !requested && !others_are_out => {
                     // The controller and any installer are taken off it first.
-                    self.machines[index].installer.take_if(|(by, _)| *by == Actor::Other);
+                    self.disarm(index);
                     self.kill_processes_on(index);
                     self.processes
                         .iter_mut()
@@ -214,7 +216,7 @@ impl World {
                 Some(HostState::Off) => {
                     // Nothing can contradict a person's word about a machine with no power read-back and no life.
                     let unknowable = status.confirmed_off.is_some()
-                        && machine.state == State::Hung
+                        && (machine.state == State::Hung || (machine.kubelet_dead && machine.firewalled))
                         && status.hardware.as_ref().is_some_and(|it| !it.capabilities.reads_power);
                     explained
                         && (machine.state == State::Off || status.off_by == Some(OffBy::Person) || unknowable)

@@ -103,6 +103,9 @@ impl World {
 
     fn carry_out(&mut self, effect: &Effect, run: &mut Run) -> Progress {
         let (process, at) = (run.process, run.began);
+        if run.stage == 0 && effect.needs_leadership() {
+            self.in_term(process)?;
+        }
         match effect {
             Effect::Read(target, purpose) if run.stage == 0 => return Ok(self.ask(run, target, *purpose)),
             Effect::Read(target, purpose) => drop(self.hear(run, target, *purpose)),
@@ -391,7 +394,12 @@ impl World {
                     self.check_send(process, order, machine, &run.sending);
                     self.send(
                         process,
-                        Delivery { machine, command: order.command, sending: run.sending.clone() },
+                        Delivery {
+                            machine,
+                            command: order.command,
+                            sending: run.sending.clone(),
+                            accepted: false,
+                        },
                     )
                 });
                 return Ok(self.machines[machine].bmc.latency);

@@ -111,7 +111,7 @@ impl World {
                 let down_for = self.dice.pick(&[0, lasts]);
                 self.crash(process, down_for);
             }
-            Pause => self.processes[process].paused_until = until,
+            Pause => self.processes[process].paused_until = until.max(self.processes[process].paused_until),
             CutOff => self.processes[process].cut_off_until = until,
             // Somebody edits the election's Lease, and the old leader has a term to finish.
             SecondLeader => {

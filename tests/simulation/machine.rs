@@ -36,6 +36,8 @@ pub(crate) struct Machine {
     pub(crate) loops: bool,
     /// When it last got power.
     pub(crate) powered: Millis,
+    /// When something other than a command of ours last turned it off.
+    pub(crate) lost_power: Option<Millis>,
     /// Who last started it or turned it off.
     pub(crate) switched_by: Actor,
     pub(crate) boot_takes: Millis,
@@ -112,6 +114,9 @@ impl World {
     pub(crate) fn cut_power(&mut self, index: usize, by: Actor) {
         if self.machines[index].state != State::Off {
             self.machines[index].switched_by = by;
+            if by == Actor::Other {
+                self.machines[index].lost_power = Some(self.now);
+            }
             self.enter(index, State::Off);
         }
     }

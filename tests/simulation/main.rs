@@ -23,6 +23,15 @@ use checker::Tally;
 use world::{MINUTE, World};
 
 const SEEDS: Range<u64> = 0..2000;
+/// One seed for each kind of failure that a long run has found, in the planner or in the checker.
+#[rustfmt::skip]
+const RARE: &[u64] = &[
+    31119, 32048, 33381, 41975, 44558, 49449, 52911, 53788, 61129, 66543, 80842, 81732, 92790, 120052,
+    128668, 141677, 163781, 174581, 176537, 232682, 233954, 266188, 278100, 278349, 287773, 290027, 307093,
+    311670, 327228, 332388, 338479, 501807, 503264, 512827, 513996, 514484, 519301, 522169, 546025, 557894,
+    562297, 571926, 574818, 577241, 606532, 611034, 655193, 666563, 676436, 700731, 709151, 709707, 720543,
+    736501, 764967, 775639, 775680, 781578, 861401, 863997, 881027, 917206, 986473,
+];
 const TRACE_LINES: usize = 60;
 
 /// `POWERHAND_SEEDS` is one seed, whose whole trace is printed, or a range such as `0..1000000`.
@@ -94,9 +103,7 @@ fn the_promises_hold_whatever_goes_wrong() {
 
 #[test]
 fn the_promises_hold_where_long_runs_found_rare_faults() {
-    for seed in
-        [31119, 32048, 33381, 41975, 44558, 49449, 52911, 53788, 61129, 66543, 92790, 501807, 562297, 577241]
-    {
+    for &seed in RARE {
         assert_eq!(run(seed).map(drop), Ok(()), "seed {seed}");
     }
 }

@@ -100,7 +100,7 @@ impl World {
                     return;
                 };
                 self.annotate::<Host>(host, names::APPROVE_REPROVISION, Some(&offer.token));
-                self.ledger.of[index].consent = Some(Consent { volumes: offer.volumes });
+                self.ledger.of[index].consent = Some(Consent { volumes: offer.volumes, armed: false });
             }
             ApprovesWrongly => {
                 let other = self.get::<Host>(&name(neighbour)).filter(|_| neighbour != index);
@@ -131,12 +131,12 @@ impl World {
             Observes => self.edit("policy", |policy: &mut Policy| policy.spec.mode = Mode::Observe),
             DeletesPolicy => {
                 self.remove::<Policy>("policy");
-                self.ledger.turned_off.clear();
+                self.ledger.forget_counts();
             }
             DeletesAction => {
                 self.unfinished(host).iter().take(1).for_each(|action| self.remove::<Action>(action))
             }
-            DeletesHost => self.edit(host, |host: &mut Host| host.meta.deleted = Some(date(now))),
+            DeletesHost => self.edit(host, |host: &mut Host| _ = host.meta.deleted.get_or_insert(date(now))),
             DeletesNode => {
                 self.remove::<Node>(host);
                 self.ledger.of[index].admin_cordon = false;
@@ -155,7 +155,7 @@ impl World {
             AddsTwin => {}
             Cordons if self.get::<Node>(host).is_some_and(|node| !node.cordoned) => {
                 self.edit(host, |node: &mut Node| node.cordoned = true);
-                self.ledger.of[index].admin_cordon = true;
+                (self.ledger.of[index].admin_cordon, self.ledger.of[index].cordoned_at) = (true, now);
             }
             Cordons => {}
             Taints => self.edit(host, |node: &mut Node| {

@@ -1,7 +1,7 @@
 //! P1, P3, P4 and P7: what reaches a BMC.
 
 use powerhand::{
-    model::{ActionType, Command, Host, Mode, names},
+    model::{ActionType, Command, Host, Mode, OffBy, names},
     plan::Order,
 };
 
@@ -19,8 +19,9 @@ impl World {
         let sending = Sending { action: order.action.clone(), sender, ..so_far.clone() };
         let Some((version, status)) = &order.stored else { return sending };
         let run = status.action.as_deref().unwrap();
-        let sending =
-            Sending { kind: run.kind, cause: run.cause, had_node: run.boot_id.is_some(), ..sending };
+        let (host, had_node) = (version.uid.clone(), run.boot_id.is_some());
+        let installs = run.grant.is_some() && status.installer.is_some();
+        let sending = Sending { host, kind: run.kind, cause: run.cause, had_node, installs, ..sending };
         let current = self
             .cluster
             .objects
@@ -85,6 +86,11 @@ impl World {
             return self.require(allowed, "P4", "a command with no stored intent");
         }
         self.ledger.of[index].commanded_by.push(order.action.clone());
+        // A command that a moved cable took elsewhere was its action's first all the same.
+        let meant = self.machine_of(&order.target.host);
+        if meant != index {
+            self.ledger.of[meant].commanded_by.push(order.action.clone());
+        }
         let own = self.processes[process].machine == Some(self.machine_of(&order.target.host));
         self.require(!own || order.command == Command::On, "P4", "the leader turns its own host off");
     }
@@ -99,8 +105,9 @@ impl World {
         let raced = machine.switched_by == Actor::Other
             && machine.started.max(machine.since) >= sending.read_at
             || self.ledger.recabled >= sending.read_at;
-        let foreign_installer =
-            machine.installer.is_some_and(|(by, since)| by == Actor::Other && since < sending.read_at);
+        // Where our own setting is expected, the same one from somebody else looks no different.
+        let foreign_installer = !sending.installs
+            && machine.installer.is_some_and(|(by, since)| by == Actor::Other && since < sending.read_at);
         // bootTimeout runs from the command, which may have arrived late.
         let in_time = self.now - machine.started + MINUTE
             < self.script.policy.repair.boot_timeout.0.as_millis() as Millis;
@@ -117,8 +124,25 @@ impl World {
         let misled = misled
             || (history.rescued
                 && machine.bmc.kind == Kind::Toggle
-                && history.starter != Some(sending.sender));
-        let cuts_short = booting && shows && !raced && !misled && (sending.cause.is_some() || repeats);
+                && history.turned_on.as_ref().is_none_or(|on| on.sender != sending.sender));
+        // A host that was deleted took the record of its boot with it.
+        let replaced =
+            history.turned_on.as_ref().is_some_and(|on| !on.host.is_empty() && on.host != sending.host);
+        // Two leaders at once, whose clocks differ, can run each other's timers out.
+        let hurried = self.ledger.two_leaders + 10 * SECOND >= machine.started
+            && self.processes.iter().any(|process| process.skew != self.processes[0].skew);
+        // An accepted power-off seems to have acted if the machine lost its power just then.
+        let mimicked = delivery.accepted
+            && delivery.command != Command::On
+            && machine.lost_power.is_some_and(|at| at + machine.bmc.lag >= sending.read_at);
+        let cuts_short = booting
+            && shows
+            && !raced
+            && !misled
+            && !replaced
+            && !hurried
+            && !mimicked
+            && (sending.cause.is_some() || repeats);
         let inverted = (command == Command::On) != (delivery.command == Command::On)
             && !raced
             && !misled
@@ -126,7 +150,7 @@ impl World {
 
         if matches!(command, Command::On | Command::Reset) {
             self.count_boot(index, sending);
-            self.ledger.of[index].starter = Some(sending.sender);
+            self.ledger.of[index].turned_on = Some(sending.clone());
             let unseen = self.ledger.recabled >= sending.read_at || delivery.command != command;
             self.require(!foreign_installer || unseen, "P1", "a boot into an installer that nobody approved");
         }
@@ -152,7 +176,8 @@ impl World {
         self.check_machine(host, index, read_at);
         if index != number(host) {
             // The race was lost, so that machine goes the way of the approved one.
-            self.ledger.of[index].consent = Some(super::Consent { volumes: Vec::new() });
+            self.ledger.of[index].consent = Some(super::Consent { volumes: Vec::new(), armed: true });
+            self.ledger.of[index].armed_astray = true;
             return;
         }
         // With no memory of the time before a restore and no word from the node, nothing can tell.
@@ -160,14 +185,22 @@ impl World {
         let unknowable = |(at, witnesses): &mut (Millis, Vec<_>)| {
             self.machines[index].last_report < *at && !witnesses.contains(&identity)
         };
-        if history.replay.take_if(unknowable).is_some() {
+        // Nor can anything see that somebody has just started the installer of our last try.
+        let machine = &self.machines[index];
+        let raced = machine.state == State::Installing
+            && machine.switched_by == Actor::Other
+            && machine.started + machine.bmc.lag >= read_at
+            && history.consent.is_none();
+        if history.replay.take_if(unknowable).is_some() || raced {
             history.consent = Some(super::Consent {
                 volumes: self.machines[index].volumes.iter().map(|(volume, _)| volume.clone()).collect(),
+                armed: false,
             });
         }
-        let Some(consent) = &self.ledger.of[index].consent else {
+        let Some(consent) = &mut self.ledger.of[index].consent else {
             return self.broken("P1", "an installer is armed with no unused approval");
         };
+        consent.armed = true;
         let has_node = self.cluster.objects.nodes.contains_key(host);
         let mut volumes =
             self.machines[index].volumes.iter().filter(|(_, made)| has_node && read_at - made > 11 * SECOND);
@@ -178,7 +211,10 @@ impl World {
     pub(crate) fn check_install(&mut self, index: usize, armed_by: Actor) {
         if armed_by == Actor::Us {
             self.ledger.tally.installs += 1;
-            let approved = self.ledger.of[index].consent.take().is_some();
+            // An approval given since the installer was armed is for another install.
+            let consent = &mut self.ledger.of[index].consent;
+            let approved = consent.is_some();
+            consent.take_if(|consent| consent.armed);
             self.require(approved, "P1", "the disks are wiped with no unused approval");
         }
     }
@@ -189,6 +225,9 @@ impl World {
             version == secret
                 && (10 * SECOND..MINUTE / 2).contains(&(self.now + self.processes[process].skew - at))
         });
+        // A refusal that could be stored only much later has been waited out already.
+        let last = self.ledger.of[index].last_refusal.replace(self.now);
+        let known = known && last.is_some_and(|last| self.now - last < 10 * MINUTE);
         let informed =
             self.has_seen_all(process, 0) && self.ledger.recabled < 0 && !self.machines[index].under_metal3;
         self.require(!(known && informed), "P7", "a refused login is tried again");
@@ -211,9 +250,16 @@ impl World {
                 && machine.bmc.lie.is_none()
                 && !machine.bmc.refuses_login
                 && self.cabling[index] == index
+                && self
+                    .host(index)
+                    .is_none_or(|host| host.invalid.is_some() || self.behind(&host.spec) == index)
                 && !held;
             let undisturbed = self.ledger.restored.is_none() && self.cluster.last_up < off.read_at + MINUTE;
-            let left_off = machine.state == State::Off && machine.switched_by == Actor::Us;
+            let wanted_off = self.host(index).is_some_and(|host| {
+                host.status.off_by == Some(OffBy::Person)
+                    || host.status.action.as_ref().is_some_and(|run| run.kind == ActionType::PowerOff)
+            });
+            let left_off = machine.state == State::Off && machine.switched_by == Actor::Us && !wanted_off;
             self.require(
                 !(left_off && lives && startable && undisturbed),
                 "P4",

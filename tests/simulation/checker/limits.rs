@@ -15,17 +15,19 @@ use crate::{
 const NOTICED: Millis = 15 * SECOND;
 
 impl World {
-    fn host(&self, index: usize) -> Option<&Host> {
+    pub(super) fn host(&self, index: usize) -> Option<&Host> {
         self.cluster.objects.hosts.get(&self.cluster.objects.leases[index].node)
     }
 
-    fn has_failed(&self, index: usize) -> bool {
+    /// Whether it has failed, and that was certain to be noticed by `time`.
+    fn has_failed(&self, index: usize, time: Millis) -> bool {
         let machine = &self.machines[index];
-        !machine.heartbeats(self.now) && self.now - machine.last_heartbeat > NOTICED
+        !machine.heartbeats(self.now) && time - machine.last_heartbeat > NOTICED
     }
 
     /// An action is about to store its intent to take a machine down.
     pub(super) fn check_limits(&mut self, process: usize, index: usize, run: &Running, sending: &Sending) {
+        self.check_quorum(process, index, sending);
         if self.ledger.of[index].commanded_by.contains(&sending.action) {
             return;
         }
@@ -44,10 +46,10 @@ impl World {
             && self.now - machine.bmc.silent_until > 100 * SECOND
             && matches!(machine.bmc.kind, crate::bmc::Kind::Plain | crate::bmc::Kind::ShowsResets);
         let recovered = machine.is_well(now)
+            && !self.cluster.objects.remediations.contains_key(&format!("checks/{}", name(index)))
             && node
                 .is_some_and(|node| node.is_ready() && node.conditions[1].1 != powerhand::model::Truth::True);
         let informed = self.has_seen_all(process, NOTICED);
-        let serves = machine.heartbeats(now) && machine.control_plane;
 
         let unproven = machine.bmc.anonymous
             && self.ledger.of[index].commanded_by.is_empty()
@@ -67,16 +69,27 @@ impl World {
         if run.cause.is_some() {
             self.require(!cordoned, "P5", "a repair of a node that somebody else has cordoned");
             self.require(!(updating && informed), "P5", "a repair during a firmware job");
-            self.require(!(informed && self.is_storm()), "P5", "an automatic power-off in a storm");
+            self.require(
+                !(informed && self.is_storm(sending.read_at)),
+                "P5",
+                "an automatic power-off in a storm",
+            );
         }
-        if serves && informed {
+    }
+
+    /// This holds for a repeat too. The others are counted before the BMC is read for the command.
+    fn check_quorum(&mut self, process: usize, index: usize, sending: &Sending) {
+        let (now, planned, machine) = (self.now, sending.read_at, &self.machines[index]);
+        if machine.heartbeats(now) && machine.control_plane && self.has_seen_all(process, NOTICED) {
             let members = self.cluster.members;
             let is_sound = |other: &usize| {
                 let (since, until) = self.machines[*other].pods_unready;
-                *other != index && !self.has_failed(*other) && !(now < until && now - since > 25 * SECOND)
+                *other != index
+                    && !self.has_failed(*other, planned)
+                    && !(now < until && planned - since > 25 * SECOND)
             };
             let majority = (0..members).filter(is_sound).count() * 2 > members;
-            let all_known = self.cluster.objects.nodes.len() == self.machines.len();
+            let all_known = self.cluster.objects.nodes.len() == self.machines.len() && sending.had_node;
             self.require(
                 majority || !all_known,
                 "P5",
@@ -86,7 +99,7 @@ impl World {
     }
 
     /// Whether more hosts than the policy allows have failed with nothing to explain it.
-    fn is_storm(&self) -> bool {
+    fn is_storm(&self, time: Millis) -> bool {
         let unexplained = |index: &usize| {
             let machine = &self.machines[*index];
             let plain = self.host(*index).is_some_and(|host| {
@@ -103,7 +116,7 @@ impl World {
                 && !machine.bmc.blipped;
             plain
                 && never_off
-                && self.has_failed(*index)
+                && self.has_failed(*index, time)
                 && self.cluster.objects.nodes.contains_key(&name(*index))
         };
         let allowed = self.script.policy.limits.max_unhealthy.rounded_up(self.cluster.objects.hosts.len());
@@ -115,6 +128,7 @@ impl World {
     /// The counts are kept in the hosts, and go with them.
     fn counts_are_whole(&self) -> bool {
         self.cluster.objects.hosts.len() == self.machines.len()
+            && (0..self.machines.len()).all(|index| self.host(index).is_some())
             && self.ledger.restored.is_none()
             && self.ledger.recabled < 0
     }
@@ -167,7 +181,9 @@ impl World {
         let is_out = |other: &usize| {
             let Some(host) = self.host(*other).filter(|_| *other != index) else { return false };
             let Some(node) = objects.nodes.get(&host.meta.name) else { return false };
-            host.status.action.is_some() || node.cordoned || self.has_failed(*other)
+            // A cordon can come between the plan and its write.
+            let cordoned = node.cordoned && self.now - self.ledger.of[*other].cordoned_at > SECOND;
+            host.status.action.is_some() || cordoned || self.has_failed(*other, self.now)
         };
         let allowed = self.script.policy.limits.max_unavailable.rounded_down(self.machines.len());
         let over = planned && works && (0..self.machines.len()).filter(is_out).count() >= allowed;

@@ -17,6 +17,8 @@ use crate::world::{LONG_AGO, MINUTE, Millis, SECOND, World, note};
 /// What a person saw when they approved a reinstall.
 pub(crate) struct Consent {
     pub(crate) volumes: Vec<String>,
+    /// An installer has been armed on it.
+    pub(crate) armed: bool,
 }
 
 /// What the checker remembers about a machine.
@@ -26,8 +28,11 @@ pub(crate) struct History {
     pub(crate) consent: Option<Consent>,
     /// An approval that a restore of etcd has brought back: when, and the processes that could see it.
     pub(crate) replay: Option<(Millis, Vec<(usize, u32)>)>,
+    /// A cable moved, and it got the installer that was meant for another machine.
+    pub(crate) armed_astray: bool,
     pub(crate) said_off: bool,
     pub(crate) admin_cordon: bool,
+    pub(crate) cordoned_at: Millis,
     /// The last command of ours that cut its power.
     turned_off: Option<Sending>,
     /// The actions that have sent it a command.
@@ -35,12 +40,13 @@ pub(crate) struct History {
     automatic_boots: BTreeSet<String>,
     /// When a refused login was stored, by its process's clock, and the Secret's version then.
     login_refused: Option<(Millis, u64)>,
+    last_refusal: Option<Millis>,
     /// The action that was running when its counts last started again.
     resumed_in: Option<String>,
     /// It has been turned on with no API server.
     rescued: bool,
-    /// The process, and its life, that last started it.
-    starter: Option<(usize, u32)>,
+    /// The last command of ours that started it.
+    turned_on: Option<Sending>,
     last_store: Millis,
     unexplained_since: Option<Millis>,
 }
@@ -52,10 +58,14 @@ pub(crate) struct Sending {
     pub(crate) read_at: Millis,
     /// Since when its process had seen the cluster, when it was planned.
     pub(crate) sees_since: Millis,
+    /// The UID of its host.
+    host: String,
     action: String,
     kind: ActionType,
     cause: Option<Cause>,
     had_node: bool,
+    /// It is to start an installer that its action has armed.
+    installs: bool,
     /// Its process, and that one's life.
     sender: (usize, u32),
 }
@@ -117,11 +127,15 @@ impl Ledger {
     /// What was counted in the objects goes back with them.
     pub(crate) fn see_restore(&mut self, now: Millis) {
         self.restored = Some(now);
-        self.turned_off.clear();
+        self.forget_counts();
         for history in &mut self.of {
-            history.automatic_boots.clear();
             (history.login_refused, history.admin_cordon) = (None, true);
         }
+    }
+
+    pub(crate) fn forget_counts(&mut self) {
+        self.turned_off.clear();
+        self.of.iter_mut().for_each(|history| history.automatic_boots.clear());
     }
 }
 
@@ -141,8 +155,11 @@ impl World {
     pub(crate) fn check_plan(&mut self, process: usize, plan: &Plan, sleep: Millis) {
         self.ledger.tally.plans += 1;
         self.require(sleep > 0, "spin", "a plan asks to be woken at once");
+        // Two leaders overwrite each other until the old one's next round.
+        let leaders = self.processes.iter().filter(|process| self.now < process.term_ends).count();
+        let rivals = leaders > 1 && self.now - self.ledger.two_leaders < 10 * SECOND;
         let (since, count) = &mut self.ledger.busy;
-        if self.now - *since > 10 * SECOND {
+        if self.now - *since > 10 * SECOND || rivals {
             (*since, *count) = (self.now, 0);
         }
         *count += 1 + plan.effects.len();

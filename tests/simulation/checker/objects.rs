@@ -2,8 +2,8 @@
 
 use powerhand::{
     model::{
-        Action, ActionStatus, ActionType, Host, HostState, Mode, Node, OffBy, Pod, Policy, PolicyStatus,
-        Reason, Truth, names,
+        Action, ActionStatus, ActionType, Command, Host, HostState, Mode, Node, OffBy, Pod, Policy,
+        PolicyStatus, Reason, Truth, names,
     },
     plan::Store,
 };
@@ -44,7 +44,8 @@ impl World {
     }
 
     fn is_probed(&self, index: usize) -> bool {
-        self.cluster.objects.hosts.get(&name(index)).is_some_and(|host| host.status.probed.is_some())
+        let mut hosts = self.cluster.objects.hosts.values();
+        hosts.any(|host| host.status.probed.is_some() && self.machine_of(&host.meta.name) == index)
     }
 
     pub(crate) fn check_evacuation_rules(&mut self, process: usize, host: &str) {
@@ -169,7 +170,12 @@ impl World {
             || self.ledger.restored.is_some()
             || self.ledger.recabled > 0
             || self.machines[index].bmc.lie.is_some();
-        let abandoned = early && !at_rest && host.meta.name == name(index) && self.is_owed_power(index);
+        // Only its own BMC could show that our power-on has not worked.
+        let unseen = status.intent.as_ref().is_none_or(|intent| intent.command == Command::On)
+            && host.invalid.is_none()
+            && self.behind(&host.spec) != index;
+        let abandoned =
+            early && !at_rest && !unseen && host.meta.name == name(index) && self.is_owed_power(index);
         self.require(!abandoned, "P4", "a host that we turned off is deleted, and left off");
     }
 
@@ -209,6 +215,7 @@ impl World {
         let watched = leader.is_some_and(|(holder, _)| self.has_seen_all(holder, MINUTE));
         for (index, machine) in self.machines.iter().enumerate() {
             let host = self.cluster.objects.hosts.get(&self.cluster.objects.leases[index].node);
+            let host = host.filter(|host| self.machine_of(&host.meta.name) == index);
             let history = &mut self.ledger.of[index];
             let mute = host.is_some_and(|host| host.status.waiting.is_empty() && host.meta.deleted.is_none());
             let unwell =
