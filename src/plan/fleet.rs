@@ -112,6 +112,8 @@ pub(super) struct Fleet<'a> {
     pub(super) remediations: remediation::Index<'a>,
     /// The last refusal of each login.
     pub(super) refused_logins: HashMap<&'a str, Timestamp>,
+    /// Hosts whose heartbeat is overdue, but which are not known to be missing.
+    pub(super) merely_late: usize,
     /// The first two hosts on each Node, and on each machine.
     on_node: HashMap<&'a str, (usize, Option<usize>)>,
     on_machine: HashMap<MachineKey<'a>, (usize, Option<usize>)>,
@@ -132,6 +134,7 @@ impl<'a> Fleet<'a> {
             requests: Requests::new(snapshot),
             remediations: remediation::Index::new(snapshot),
             refused_logins: HashMap::new(),
+            merely_late: 0,
             on_node: HashMap::with_capacity(size),
             on_machine: HashMap::with_capacity(size),
         };
@@ -147,6 +150,7 @@ impl<'a> Fleet<'a> {
                 let last = fleet.refused_logins.entry(&refusal.basis).or_insert(refusal.at);
                 *last = refusal.at.max(*last);
             }
+            fleet.merely_late += usize::from(case.life.overdue && !case.life.is_missing());
             fleet.cases.push(case);
         }
         fleet

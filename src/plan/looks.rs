@@ -25,6 +25,8 @@ use crate::{
 const ROUTINE: Duration = secs(300);
 /// A BMC with a quota is never polled faster than this.
 const METERED: Duration = secs(15);
+/// More late heartbeats than a rack's are no reason to ask as many BMCs.
+const MANY_LATE: usize = 64;
 
 impl<'a> Turn<'a> {
     /// A node's pods as listed at or after `since`. They are listed again every `pace`.
@@ -92,9 +94,12 @@ fn attention(turn: &Turn<'_>) -> Option<(Timestamp, Duration)> {
             if (Step::PowerOff..=Step::PowerOn).contains(&run.step) { secs(5) } else { secs(30) },
         ));
     }
-    // A late heartbeat with a live port is more likely our watch than the node, and a quota is dear.
-    let worried = case.life.overdue
-        && (case.life.is_missing() || (case.life.port == Port::Unasked && !turn.capabilities().metered));
+    // A late heartbeat with a live port is more likely our watch than the node. The BMC is asked
+    // ahead of the port to save time, unless a quota is dear or the API server seems to be slow.
+    let missed_a_probe = case.binding.node.is_some_and(|node| node.notes.silences > 0);
+    let asks_ahead = !turn.capabilities().metered && (turn.fleet.merely_late <= MANY_LATE || missed_a_probe);
+    let worried =
+        case.life.overdue && (case.life.is_missing() || (case.life.port == Port::Unasked && asks_ahead));
     let odd = turn.reads_off() && status.armed.is_some() || status.owes_power();
     (worried || odd || case.symptom.is_some())
         .then(|| (status.incident_since.unwrap_or(case.life.quiet_since), secs(30)))
@@ -235,4 +240,55 @@ fn event_log(turn: &Turn<'_>) -> Option<Effect> {
     let read = turn.case.notes.work().event_log.as_ref().is_some_and(|(uid, _)| *uid == run.uid);
     (wanted && !read && turn.trust.unusable.is_none())
         .then(|| Effect::ReadEventLog(Box::new(turn.target()), run.uid.clone()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        model::{BmcSpec, Host},
+        observe::{Change, Contact, Event, Probe, Snapshot},
+        plan::{
+            fixture::{NOW, leader_of, meta},
+            plan,
+        },
+    };
+
+    const PORT: &str = "127.0.0.1:10250";
+    const LATER: Timestamp = Timestamp::constant(1_800_000_012, 0);
+
+    /// Hosts whose heartbeats have just become overdue.
+    fn late(count: usize) -> Snapshot {
+        let mut snapshot = leader_of((0..count).flat_map(|index| {
+            let mut host = Host { meta: meta(index), ..Host::default() };
+            (host.spec.bmc, host.status.probed) = (Some(BmcSpec::default()), Some(PORT.into()));
+            let node = Node { meta: meta(index), kubelet: PORT.parse().ok(), ..Node::default() };
+            [Event::Host(Change::Listed(Box::new(host))), Event::Node(Change::Listed(Box::new(node)))]
+        }));
+        for at in [NOW + secs(6), LATER] {
+            snapshot.apply(Event::Contact(Contact { term_ends: Some(at + secs(10)), alone: false }), at);
+        }
+        snapshot
+    }
+
+    fn asked_for_power(snapshot: &Snapshot) -> Vec<String> {
+        let host = |effect| match effect {
+            Effect::Read(target, Purpose::Power) => Some(target.host),
+            _ => None,
+        };
+        plan(snapshot, LATER).effects.into_iter().filter_map(host).collect()
+    }
+
+    #[test]
+    fn a_rack_of_late_nodes_has_its_bmcs_asked_at_once() {
+        assert_eq!(asked_for_power(&late(40)).len(), 40);
+    }
+
+    #[test]
+    fn of_a_crowd_of_late_nodes_only_those_that_miss_a_probe_have_their_bmcs_asked() {
+        let mut snapshot = late(200);
+        let probe = Seen { at: LATER, value: Probe { address: PORT.parse().unwrap(), reply: Reply::Silent } };
+        snapshot.apply(Event::Probed { node: meta(7).name, probe }, LATER);
+        assert_eq!(asked_for_power(&snapshot), [meta(7).name]);
+    }
 }
