@@ -65,6 +65,7 @@ fn start_log(format: LogFormat, level: Level) {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     start_log(args.log_format, args.log_level);
+    rlimit::increase_nofile_limit(controller::OPEN_FILES).context("cannot raise the limit on open files")?;
     let stop = on_signal()?;
     let config = args.connection.config().await?;
     let client = cluster::client(config.clone())?;

@@ -58,6 +58,9 @@ impl Observed for Remediation {
     const EVENT: fn(Change<Self>) -> Event = Event::Remediation;
 }
 
+/// More than the pools and the watches together can open.
+pub const OPEN_FILES: u64 = 2048;
+
 /// Bounds on open sockets. Routine work queues apart, so that it never holds up a fence.
 struct Pools {
     checks: Semaphore,
@@ -98,9 +101,10 @@ impl Executor {
         let pools = Pools {
             // Each takes 150 kB. At 2 s a check, this many serve 6,000 hosts every five minutes.
             checks: Semaphore::new(40),
-            reads: Semaphore::new(384),
+            // A hall of 500 that loses its network fills neither this nor the probes' pool.
+            reads: Semaphore::new(768),
             retries: Semaphore::new(128),
-            probes: Semaphore::new(256),
+            probes: Semaphore::new(768),
             routine_calls: Semaphore::new(8),
             calls: Semaphore::new(32),
         };

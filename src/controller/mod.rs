@@ -28,13 +28,13 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 use uuid::Uuid;
 
-pub use self::lookouts::Lookouts;
 use self::{
     bmcs::Bmcs,
     election::{Candidacy, Election},
     execute::Executor,
     health::Health,
 };
+pub use self::{execute::OPEN_FILES, lookouts::Lookouts};
 use crate::{
     clock::Clock,
     cluster::Cluster,
