@@ -2,7 +2,6 @@
 
 use std::{fmt::Write, process::Stdio, time::Instant};
 
-use serde_json::Value;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Command,
@@ -10,8 +9,9 @@ use tokio::{
 
 use crate::{
     OPTIONS,
-    replica::{fetch, isolated, powerhand},
-    stage::Stage,
+    browser::Browser,
+    replica::{isolated, powerhand},
+    stage::{Stage, until},
     table::{Table, median, row},
 };
 
@@ -49,7 +49,7 @@ pub(crate) async fn offline(table: &Table) {
     .await;
 }
 
-pub(crate) async fn on_cluster(table: &Table, stage: &Stage) {
+pub(crate) async fn on_cluster(table: &Table, stage: &Stage, browser: Browser) {
     let (hosts, kubeconfig) = (stage.servers.len(), stage.plane.kubeconfig());
     time(table, format!("`status`, {hosts} hosts"), async || {
         assert!(
@@ -63,7 +63,7 @@ pub(crate) async fn on_cluster(table: &Table, stage: &Stage) {
         assert!(findings.contains("\"ok\"") && !findings.contains("\"skipped\""), "{findings}");
     })
     .await;
-    time(table, format!("`ui`, from its start to the page's data, {hosts} hosts"), async || {
+    time(table, format!("`ui`, from its start to the page drawn in Chromium, {hosts} hosts"), async || {
         let mut ui = powerhand(&kubeconfig, &["ui", "--listen=0"]).stdout(Stdio::piped()).spawn().unwrap();
         let url = BufReader::new(ui.stdout.take().unwrap())
             .lines()
@@ -71,8 +71,9 @@ pub(crate) async fn on_cluster(table: &Table, stage: &Stage) {
             .await
             .unwrap()
             .expect("its address");
-        let page: Value = serde_json::from_str(&fetch(&format!("{url}api/fleet")).await).unwrap();
-        assert_eq!(page["hosts"].as_array().map(Vec::len), Some(hosts));
+        browser.visit(&url).await;
+        let drawn = "new Promise((done) => requestAnimationFrame(() => setTimeout(done, 0, document.querySelectorAll('.slot').length)))";
+        until("the page", async || (browser.evaluate(drawn).await == hosts).then_some(())).await;
     })
     .await;
 }

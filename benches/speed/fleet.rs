@@ -7,12 +7,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use powerhand::{mock::Protocol, model::names};
+use powerhand::{
+    mock::{Machine, Protocol},
+    model::names,
+};
 use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
-    OPTIONS, commands, planner,
+    OPTIONS,
+    browser::Browser,
+    commands, planner,
+    replica::Replica,
     stage::Stage,
     table::{Table, row},
 };
@@ -67,6 +73,9 @@ pub(crate) async fn measure(table: &Table, sizes: &[Size]) {
 
 /// Returns the memory, the idle CPU and the time of a plan.
 async fn at(table: &Table, size: Size) -> [f64; 3] {
+    // Its driver finds no free port once the servers have theirs.
+    let browser =
+        if size.nodes >= 5000 && size.pods == 0 { Some(Browser::open("about:blank").await) } else { None };
     let mut stage = Stage::api_only().await;
     stage.join(size.nodes, Protocol::Redfish).await;
     stage.fill(&stage.servers, size.pods).await;
@@ -75,9 +84,8 @@ async fn at(table: &Table, size: Size) -> [f64; 3] {
     stage.until_healthy().await;
     until_quiet(&stage).await;
 
-    let (written, cpu, began) = (stage.writes().len(), controller.cpu(), Instant::now());
-    sleep(Duration::from_secs(OPTIONS.idle)).await;
-    let cpu = 100.0 * (controller.cpu() - cpu) / began.elapsed().as_secs_f64();
+    let written = stage.writes().len();
+    let cpu = cpu_share(&controller).await;
     let memory = controller.memory("VmHWM");
     let (renewals, others): (Vec<_>, Vec<_>) =
         stage.writes().drain(written..).partition(|path| is_renewal(path));
@@ -100,8 +108,9 @@ async fn at(table: &Table, size: Size) -> [f64; 3] {
     }
     let plan = planner::milliseconds(&stage.cluster).await;
     table.add(row(format!("One `plan`, {size}"), plan, "ms"));
-    if size.nodes >= 5000 {
-        commands::on_cluster(table, &stage).await;
+    if let Some(browser) = browser {
+        commands::on_cluster(table, &stage, browser).await;
+        with_a_dead_rack(table, &stage, &controller).await;
         let began = Instant::now();
         controller.stop().await;
         let controller = stage.replica("");
@@ -118,6 +127,23 @@ async fn at(table: &Table, size: Size) -> [f64; 3] {
         );
     }
     [memory, cpu, plan]
+}
+
+/// In percent of a core.
+async fn cpu_share(controller: &Replica) -> f64 {
+    let (cpu, began) = (controller.cpu(), Instant::now());
+    sleep(Duration::from_secs(OPTIONS.idle)).await;
+    100.0 * (controller.cpu() - cpu) / began.elapsed().as_secs_f64()
+}
+
+/// No large fleet is ever all well, and a host that is off goes on being read and probed.
+async fn with_a_dead_rack(table: &Table, stage: &Stage, controller: &Replica) {
+    let (rack, nodes) = (&stage.servers[..40], stage.servers.len());
+    stage.fill(rack, 10).await;
+    let seconds = stage.time_emptying(rack, Machine::lose_power).await;
+    table.add(row(format!("40 hosts lose power together, among {nodes} nodes"), seconds, "s").at_most(21.0));
+    sleep(Duration::from_secs(60)).await;
+    table.add(row("CPU a minute later, with those still off", cpu_share(controller).await, "% of a core"));
 }
 
 fn is_renewal(path: &str) -> bool {

@@ -1,6 +1,9 @@
 //! Measures the release binary from outside, and prints the table of docs/performance.md.
 #![allow(clippy::unwrap_used, clippy::panic, clippy::print_stdout)]
 
+#[allow(dead_code)]
+#[path = "../../tests/scenarios/ui/browser.rs"]
+mod browser;
 mod commands;
 #[allow(dead_code, unreachable_pub)]
 #[path = "../../tests/scenarios/harness/control_plane.rs"]
@@ -44,7 +47,7 @@ struct Options {
     /// The rows to measure; all by default
     groups: Vec<Group>,
     /// For fleet: NODES, or NODESxPODS with that many pods on each
-    #[arg(long, value_delimiter = ',', default_value = "100,100x30,500,1000,1000x30,2500,5000")]
+    #[arg(long, value_delimiter = ',', default_value = "100,100x30,500,1000,1000x30,2500,5000,5000x30")]
     sizes: Vec<Size>,
     /// For fleet: for how many seconds the idle controller is watched
     #[arg(long, default_value_t = 60)]

@@ -18,7 +18,12 @@ fn listed<T>(event: fn(Change<T>) -> Event, objects: Vec<T>) -> Vec<Event> {
     objects.chain([Change::ListEnd]).map(event).collect()
 }
 
-/// The fastest of many passes by a leader, since the control plane beside us only ever adds time.
+/// More than a processor's caches hold.
+const CACHES: usize = 256 << 20;
+
+/// A leader's pass in which every host takes its turn. It is the fastest of many, since the control
+/// plane beside us only ever adds time. Each starts with cold caches, as after a pause: else a small
+/// fleet would be timed in the caches and a large one outside them.
 pub(crate) async fn milliseconds(cluster: &Cluster) -> f64 {
     let leases: Vec<NodeLease> = cluster.list().await.unwrap();
     let renew =
@@ -39,10 +44,12 @@ pub(crate) async fn milliseconds(cluster: &Cluster) -> f64 {
     let mut snapshot = Snapshot::new(None);
     events.into_iter().flatten().for_each(|event| _ = snapshot.apply(event, now));
     assert!(snapshot.is_synced() && snapshot.sight.leads(now) && !snapshot.sight.is_blind(now));
+    let mut other_work = vec![0_u8; CACHES];
     let pass = |_| {
+        black_box(&mut other_work).iter_mut().step_by(64).for_each(|byte| *byte += 1);
         let began = Instant::now();
         black_box(plan(black_box(&snapshot), now));
         began.elapsed()
     };
-    (0..100).map(pass).min().unwrap().as_secs_f64() * 1000.0
+    (0..30).map(pass).min().unwrap().as_secs_f64() * 1000.0
 }

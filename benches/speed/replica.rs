@@ -29,7 +29,7 @@ pub(crate) fn powerhand(kubeconfig: &Path, args: &[&str]) -> Command {
     command
 }
 
-pub(crate) async fn fetch(url: &str) -> String {
+async fn fetch(url: &str) -> String {
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     client.get(url).send().await.unwrap().error_for_status().unwrap().text().await.unwrap()
 }

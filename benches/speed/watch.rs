@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, pin::pin};
 
-use futures::StreamExt;
+use futures::{StreamExt, future::join_all};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
@@ -15,7 +15,10 @@ use kube::{
 use powerhand::mock::{Machine, Supply, fleet::Server};
 use tokio::time::timeout;
 
-use crate::stage::{PATIENCE, Stage};
+use crate::{
+    stage::{PATIENCE, Stage},
+    table::most,
+};
 
 /// What ends a measurement.
 #[derive(Clone, Copy)]
@@ -27,6 +30,11 @@ pub(crate) enum End<'a> {
 }
 
 impl Stage {
+    /// Makes all of `servers` fail together, and returns the longest time to a last deletion.
+    pub(crate) async fn time_emptying(&self, servers: &[Server], fail: fn(&Machine)) -> f64 {
+        most(join_all(servers.iter().map(|server| self.time(server, fail, End::Emptied))).await)
+    }
+
     /// Makes a server fail, and returns the seconds from its last heartbeat to `end`.
     pub(crate) async fn time(&self, server: &Server, fail: impl FnOnce(&Machine), end: End<'_>) -> f64 {
         let fields = match end {

@@ -2,6 +2,7 @@
 
 use std::{
     os::unix::fs::MetadataExt,
+    path::Path,
     process::Stdio,
     time::{Duration, Instant},
 };
@@ -25,19 +26,26 @@ pub(super) fn http() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
 }
 
+/// chromedriver picks a port that is free on IPv6, and exits if that is taken on IPv4.
+async fn start_driver(files: &Path) -> (Child, String) {
+    for _ in 0..20 {
+        let mut driver = Command::new("chromedriver");
+        driver.arg("--port=0").env("TMPDIR", files).process_group(0).stdout(Stdio::piped());
+        let mut driver = driver.spawn().expect("chromedriver; run this with tests/lab/run");
+        let mut lines = BufReader::new(driver.stdout.as_mut().unwrap()).lines();
+        while let Some(line) = lines.next_line().await.unwrap() {
+            if let Some((_, port)) = line.split_once("successfully on port ") {
+                return (driver, format!("http://127.0.0.1:{}/session", port.trim_end_matches('.')));
+            }
+        }
+    }
+    panic!("chromedriver does not start");
+}
+
 impl Browser {
     pub(super) async fn open(page: &str) -> Self {
         let files = TempDir::with_prefix("powerhand-").unwrap();
-        let mut driver = Command::new("chromedriver");
-        driver.arg("--port=0").env("TMPDIR", files.path()).process_group(0).stdout(Stdio::piped());
-        let mut driver = driver.spawn().expect("chromedriver; run this test with tests/lab/run");
-        let mut lines = BufReader::new(driver.stdout.as_mut().unwrap()).lines();
-        let url = loop {
-            let line = lines.next_line().await.unwrap().expect("chromedriver starts");
-            if let Some((_, port)) = line.split_once("successfully on port ") {
-                break format!("http://127.0.0.1:{}/session", port.trim_end_matches('.'));
-            }
-        };
+        let (driver, url) = start_driver(files.path()).await;
         let mut flags = vec![
             "--headless",
             "--window-size=1280,900",
@@ -55,8 +63,12 @@ impl Browser {
             json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "WARNING"}});
         let session = browser.call("", json!({"capabilities": {"alwaysMatch": wanted}})).await;
         browser.url += &format!("/{}", session["sessionId"].as_str().unwrap());
-        browser.call("/url", json!({"url": page})).await;
+        browser.visit(page).await;
         browser
+    }
+
+    pub(super) async fn visit(&self, page: &str) {
+        self.call("/url", json!({"url": page})).await;
     }
 
     async fn call(&self, path: &str, body: Value) -> Value {
