@@ -51,8 +51,9 @@ enum Format {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
+    let for_show = cluster.for_show();
     let policies = async { Ok(cluster.list::<Policy>().await?) };
-    let (hosts, policies) = tokio::try_join!(args.hosts.read(&cluster), policies)?;
+    let (hosts, policies) = tokio::try_join!(args.hosts.read(&for_show), policies)?;
     let mut staleness = story::staleness(&cluster).await;
     let mut shown = render(&args, staleness, hosts.iter().collect(), policies.iter().collect())?;
     let redraws = args.watch && args.output == Format::Table && io::stdout().is_terminal();

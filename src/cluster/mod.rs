@@ -80,7 +80,15 @@ async fn call<T>(
     doing: impl FnOnce() -> String,
     call: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, Error> {
-    match tokio::time::timeout(CALL_LIMIT, call).await {
+    call_within(CALL_LIMIT, doing, call).await
+}
+
+async fn call_within<T>(
+    limit: Duration,
+    doing: impl FnOnce() -> String,
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<T, Error> {
+    match tokio::time::timeout(limit, call).await {
         Ok(result) => result.map_err(|error| Error::new(&doing(), &error)),
         Err(_) => {
             Err(Error { code: None, message: format!("cannot {}: the API server did not answer", doing()) })
@@ -100,11 +108,18 @@ pub fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
 #[derive(Clone)]
 pub struct Cluster {
     client: kube::Client,
+    may_use_cache: bool,
 }
 
 impl Cluster {
     /// The cluster behind a client from [`client`].
     pub fn new(client: kube::Client) -> Self {
-        Self { client }
+        Self { client, may_use_cache: false }
+    }
+
+    /// The same cluster for showing to people. Long lists come whole from the API server's cache,
+    /// which is twice as fast as pages from an older etcd, and may be a moment behind.
+    pub fn for_show(&self) -> Self {
+        Self { may_use_cache: true, ..self.clone() }
     }
 }

@@ -1,5 +1,7 @@
 //! The calls that every kind shares. A namespaced object's name is `namespace/name`.
 
+use std::time::Duration;
+
 use futures::{Stream, StreamExt};
 use kube::{
     Api,
@@ -10,11 +12,13 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Cluster, Error, Kind, call, wire::Wire};
+use super::{Cluster, Error, Kind, call, call_within, wire::Wire};
 use crate::model::{Action, ActionSpec, Tags};
 
 /// Small pages keep the peak of memory low while a large cluster is listed.
 const PAGE: u32 = 200;
+/// 5,000 Nodes are 50 MB, and a person may be on a slow line.
+const WHOLE_LIST_LIMIT: Duration = Duration::from_secs(300);
 /// A watch is opened anew this often, which bounds how long one can be stalled.
 const WATCH_SECONDS: u32 = 55;
 
@@ -65,7 +69,24 @@ impl Cluster {
 
     /// Every object of a kind.
     pub async fn list<K: Kind>(&self) -> Result<Vec<K>, Error> {
-        self.list_where(ListParams::default()).await
+        if self.may_use_cache {
+            self.list_whole().await
+        } else {
+            self.list_where(ListParams::default()).await
+        }
+    }
+
+    async fn list_whole<K: Kind>(&self) -> Result<Vec<K>, Error> {
+        let (api, doing) = (self.api::<K>(None), || format!("list {}", K::resource().plural));
+        let mut objects = call(doing, api.list(&ListParams::default().limit(PAGE))).await?;
+        if objects.metadata.continue_.as_ref().is_some_and(|token| !token.is_empty()) {
+            objects =
+                call_within(WHOLE_LIST_LIMIT, doing, api.list(&ListParams::default().match_any())).await?;
+        }
+        let mut all = objects.items;
+        // The cache has no order.
+        all.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+        Ok(all.into_iter().map(K::from_wire).collect())
     }
 
     /// The actions of one host.
@@ -82,7 +103,10 @@ impl Cluster {
         &self,
         namespace: Option<&str>,
     ) -> impl Stream<Item = Result<Watched<K>, Error>> + Send + use<K> {
-        let config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
+        let mut config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
+        if self.may_use_cache {
+            config = watcher::Config { page_size: None, ..config.any_semantic() };
+        }
         watcher(self.api::<K>(namespace), config).map(|event| match event {
             Ok(Watched::Init) => Ok(Watched::Init),
             Ok(Watched::InitApply(wire)) => Ok(Watched::InitApply(K::from_wire(wire))),

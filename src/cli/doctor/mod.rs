@@ -115,7 +115,7 @@ impl Report {
 
 pub(super) async fn run(args: Args) -> Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
-    let report = examine(&cluster.survey(&args.namespace).await?, &args.namespace);
+    let report = examine(&cluster.for_show().survey(&args.namespace).await?, &args.namespace);
     match args.output {
         Some(Format::Json) => println!("{}", serde_json::to_string_pretty(&report.0)?),
         None => print(&report),

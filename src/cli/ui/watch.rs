@@ -68,7 +68,7 @@ async fn ping(cluster: &Cluster) -> Result<(), Error> {
 /// Lists the fleet. The future keeps it current, and must run for [`Eyes::look`] to return.
 pub(super) async fn start(cluster: Cluster) -> Result<(Eyes, impl Future<Output = ()>), Error> {
     ping(&cluster).await?;
-    let mut fleet = Fleet::new(&cluster, Instant::now());
+    let mut fleet = Fleet::new(&cluster.for_show(), Instant::now());
     while !fleet.advance().await? {}
     let (sender, questions) = mpsc::channel(16);
     Ok((Eyes(sender), follow(cluster, fleet, questions)))
