@@ -24,9 +24,7 @@ fn is_calm(turn: &Turn<'_>) -> bool {
     let idle = [&case.host.status, &turn.status].iter().all(|status| {
         status.action.is_none() && status.incident.is_none() && status.power != Some(Power::Off)
     });
-    idle && !case.life.overdue
-        && !case.is_in_trouble()
-        && turn.fleet.requests.waiting_for(case.name()).is_empty()
+    idle && !case.is_in_trouble() && turn.fleet.requests.waiting_for(case.name()).is_empty()
 }
 
 impl<'a> Chores<'a> {
@@ -37,9 +35,13 @@ impl<'a> Chores<'a> {
     /// Ends a turn, and keeps back those of its effects that are chores.
     pub(super) fn end(&mut self, turn: Turn<'_>, effects: &mut Vec<Effect>) {
         let (first, may_wait) = (effects.len(), self.fleet.cases.len() > BACKLOG && is_calm(&turn));
+        let is_late = turn.case.life.overdue;
         turn.end(effects);
-        let is_chore = |effect: &mut Effect| {
-            may_wait && (matches!(effect, Effect::Store(_)) || effect.task().lane.is_background())
+        let is_chore = |effect: &mut Effect| match effect {
+            _ if !may_wait => false,
+            Effect::Store(_) => true,
+            Effect::Probe(..) => !is_late,
+            _ => effect.task().lane.is_background(),
         };
         effects.extract_if(first.., is_chore).for_each(|chore| self.offer(chore));
     }

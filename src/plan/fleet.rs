@@ -24,6 +24,8 @@ use crate::{
 pub(super) type HostRow = Row<Host, HostNotes>;
 pub(super) type NodeRow = Row<Node, NodeNotes>;
 
+/// More late heartbeats than a rack's point to a slow API server, which our writes would slow further.
+const MANY_LATE: usize = 64;
 /// The limits of a person's action where no policy applies.
 static DEFAULT_POLICY: LazyLock<PolicySpec> = LazyLock::new(PolicySpec::default);
 
@@ -112,8 +114,6 @@ pub(super) struct Fleet<'a> {
     pub(super) remediations: remediation::Index<'a>,
     /// The last refusal of each login.
     pub(super) refused_logins: HashMap<&'a str, Timestamp>,
-    /// Hosts whose heartbeat is overdue, but which are not known to be missing.
-    pub(super) merely_late: usize,
     /// The first two hosts on each Node, and on each machine.
     on_node: HashMap<&'a str, (usize, Option<usize>)>,
     on_machine: HashMap<MachineKey<'a>, (usize, Option<usize>)>,
@@ -134,7 +134,6 @@ impl<'a> Fleet<'a> {
             requests: Requests::new(snapshot),
             remediations: remediation::Index::new(snapshot),
             refused_logins: HashMap::new(),
-            merely_late: 0,
             on_node: HashMap::with_capacity(size),
             on_machine: HashMap::with_capacity(size),
         };
@@ -150,8 +149,10 @@ impl<'a> Fleet<'a> {
                 let last = fleet.refused_logins.entry(&refusal.basis).or_insert(refusal.at);
                 *last = refusal.at.max(*last);
             }
-            fleet.merely_late += usize::from(case.life.overdue && !case.life.is_missing());
             fleet.cases.push(case);
+        }
+        if fleet.cases.iter().filter(|case| case.life.is_merely_late()).count() > MANY_LATE {
+            fleet.cases.iter_mut().for_each(|case| case.life.many_are_late = true);
         }
         fleet
     }

@@ -35,6 +35,8 @@ pub(super) struct Life {
     pub(super) overdue: bool,
     /// The whole Lease has run out.
     pub(super) expired: bool,
+    /// So many nodes are late that this one's lateness says little by itself.
+    pub(super) many_are_late: bool,
     pub(super) port: Port,
     /// The last heartbeat, or when we began to listen.
     pub(super) quiet_since: Timestamp,
@@ -66,6 +68,7 @@ impl Life {
             beating: last.is_some_and(|last| !time.passed(last, overdue_after(lease))),
             overdue: time.passed(quiet_since, overdue_after(lease)),
             expired: time.passed(quiet_since, lease),
+            many_are_late: false,
             port,
             quiet_since,
             last_sign: node.notes.answered.filter(|_| counts).map_or(quiet_since, |at| at.max(quiet_since)),
@@ -78,9 +81,14 @@ impl Life {
         self.beating || self.port == Port::Answers
     }
 
-    /// Overdue, and not merely late with a port that answers.
+    /// Overdue, and not merely late with a port that may answer, or among many.
     pub(super) fn is_missing(&self) -> bool {
-        self.overdue && (self.expired || matches!(self.port, Port::Silent | Port::Uncounted))
+        self.overdue && (!self.is_merely_late() || (self.port == Port::Uncounted && !self.many_are_late))
+    }
+
+    /// Overdue, with a Lease that still runs and no silent port.
+    pub(super) fn is_merely_late(&self) -> bool {
+        self.overdue && !self.expired && self.port != Port::Silent
     }
 
     /// Whether every witness that we have in the cluster says that the node is gone.

@@ -25,8 +25,6 @@ use crate::{
 const ROUTINE: Duration = secs(300);
 /// A BMC with a quota is never polled faster than this.
 const METERED: Duration = secs(15);
-/// More late heartbeats than a rack's are no reason to ask as many BMCs.
-const MANY_LATE: usize = 64;
 
 impl<'a> Turn<'a> {
     /// A node's pods as listed at or after `since`. They are listed again every `pace`.
@@ -95,11 +93,11 @@ fn attention(turn: &Turn<'_>) -> Option<(Timestamp, Duration)> {
         ));
     }
     // A late heartbeat with a live port is more likely our watch than the node. The BMC is asked
-    // ahead of the port to save time, unless a quota is dear or the API server seems to be slow.
-    let missed_a_probe = case.binding.node.is_some_and(|node| node.notes.silences > 0);
-    let asks_ahead = !turn.capabilities().metered && (turn.fleet.merely_late <= MANY_LATE || missed_a_probe);
-    let worried =
-        case.life.overdue && (case.life.is_missing() || (case.life.port == Port::Unasked && asks_ahead));
+    // ahead of the port to save time, unless a quota is dear.
+    let stands_out =
+        !case.life.many_are_late || case.binding.node.is_some_and(|node| node.notes.silences > 0);
+    let asks_ahead = case.life.port == Port::Unasked && stands_out && !turn.capabilities().metered;
+    let worried = case.life.is_missing() || (case.life.overdue && asks_ahead);
     let odd = turn.reads_off() && status.armed.is_some() || status.owes_power();
     (worried || odd || case.symptom.is_some())
         .then(|| (status.incident_since.unwrap_or(case.life.quiet_since), secs(30)))
@@ -120,7 +118,7 @@ pub(super) fn read_bmc(turn: &Turn<'_>) -> Option<Effect> {
         } else {
             Duration::ZERO
         });
-        let due = bmc.asked.is_none_or(|at| time.passed(at, pause));
+        let due = bmc.asked.is_none_or(|at| time.polls(at, pause));
         return read(turn, Purpose::Power, due && attention.is_some());
     }
     let stale_boot = |read: &Seen<_>| time.passed(read.at, turn.next_boot_pace());
@@ -154,7 +152,7 @@ pub(super) fn read_bmc(turn: &Turn<'_>) -> Option<Effect> {
             let confirming = turn.reads_off() && proof::off_twice(turn).is_none() && !case.life.shows();
             match proof::first_off(turn).filter(|_| confirming) {
                 Some(first) => time.passed(first, proof::BETWEEN_READS),
-                None => (confirming && !metered) || time.passed(bmc.asked.unwrap_or(last), pace),
+                None => (confirming && !metered) || time.polls(bmc.asked.unwrap_or(last), pace),
             }
         }
     };
@@ -166,7 +164,7 @@ fn check_bmc(turn: &Turn<'_>) -> Option<Effect> {
     let (case, bmc, time) = (turn.case, &turn.case.notes.bmc, turn.time);
     let unarmed = turn.trust.unarmed().map(|wait| wait.reason);
     let longest = if turn.capabilities().metered { 8 } else { 6 };
-    let again = |tries: u32| bmc.asked.is_none_or(|at| time.passed(at, secs(1 << tries.min(longest))));
+    let again = |tries: u32| bmc.asked.is_none_or(|at| time.polls(at, secs(1 << tries.min(longest))));
     let enrol = bmc.unchecked
         || (bmc.faults > 0 && again(bmc.faults))
         || match unarmed {
@@ -211,7 +209,7 @@ pub(super) fn probe_in_trouble(case: &Case<'_>, time: &Time) -> Option<Effect> {
     let due = notes
         .probe
         .as_ref()
-        .is_none_or(|probe| probe.at < case.life.quiet_since || time.passed(probe.at, pace));
+        .is_none_or(|probe| probe.at < case.life.quiet_since || time.polls(probe.at, pace));
     probe_of(case).filter(|_| due)
 }
 
@@ -246,7 +244,7 @@ fn event_log(turn: &Turn<'_>) -> Option<Effect> {
 mod tests {
     use super::*;
     use crate::{
-        model::{BmcSpec, Host},
+        model::{BmcSpec, Host, Truth},
         observe::{Change, Contact, Event, Probe, Snapshot},
         plan::{
             fixture::{NOW, leader_of, meta},
@@ -258,11 +256,12 @@ mod tests {
     const LATER: Timestamp = Timestamp::constant(1_800_000_012, 0);
 
     /// Hosts whose heartbeats have just become overdue.
-    fn late(count: usize) -> Snapshot {
+    fn late(count: usize, probed: Option<&str>) -> Snapshot {
         let mut snapshot = leader_of((0..count).flat_map(|index| {
             let mut host = Host { meta: meta(index), ..Host::default() };
-            (host.spec.bmc, host.status.probed) = (Some(BmcSpec::default()), Some(PORT.into()));
-            let node = Node { meta: meta(index), kubelet: PORT.parse().ok(), ..Node::default() };
+            (host.spec.bmc, host.status.probed) = (Some(BmcSpec::default()), probed.map(Into::into));
+            let conditions = vec![("Ready".into(), Truth::True)];
+            let node = Node { meta: meta(index), conditions, kubelet: PORT.parse().ok(), ..Node::default() };
             [Event::Host(Change::Listed(Box::new(host))), Event::Node(Change::Listed(Box::new(node)))]
         }));
         for at in [NOW + secs(6), LATER] {
@@ -281,14 +280,38 @@ mod tests {
 
     #[test]
     fn a_rack_of_late_nodes_has_its_bmcs_asked_at_once() {
-        assert_eq!(asked_for_power(&late(40)).len(), 40);
+        for probed in [Some(PORT), None] {
+            assert_eq!(asked_for_power(&late(40, probed)).len(), 40);
+        }
     }
 
     #[test]
     fn of_a_crowd_of_late_nodes_only_those_that_miss_a_probe_have_their_bmcs_asked() {
-        let mut snapshot = late(200);
+        assert!(asked_for_power(&late(200, None)).is_empty());
+        let mut snapshot = late(200, Some(PORT));
         let probe = Seen { at: LATER, value: Probe { address: PORT.parse().unwrap(), reply: Reply::Silent } };
         snapshot.apply(Event::Probed { node: meta(7).name, probe }, LATER);
         assert_eq!(asked_for_power(&snapshot), [meta(7).name]);
+    }
+
+    #[test]
+    fn a_crowd_of_late_nodes_with_no_probe_opens_no_incidents_and_floods_no_queue() {
+        let stores = |count| {
+            plan(&late(count, None), LATER).effects.into_iter().filter_map(|effect| match effect {
+                Effect::Store(store) => Some(store.status.incident.is_some()),
+                _ => None,
+            })
+        };
+        assert_eq!(Vec::from_iter(stores(40)), [true; 40]);
+        assert_eq!(Vec::from_iter(stores(1000)), [false; crate::plan::chores::BACKLOG]);
+    }
+
+    #[test]
+    fn a_slow_poll_wakes_the_planner_only_in_a_small_fleet() {
+        for (size, wakes_after) in [(100, 1), (300, 2)] {
+            let time = Time::new(LATER, &late(size, None));
+            assert!(time.polls(NOW, secs(12)) && !time.polls(NOW, secs(13)));
+            assert_eq!(time.wake_at(), LATER + secs(wakes_after));
+        }
     }
 }

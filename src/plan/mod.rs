@@ -67,7 +67,7 @@ pub struct Plan {
 
 /// Decides what to do about everything in `snapshot`.
 pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
-    let time = Time::new(now, &snapshot.sight);
+    let time = Time::new(now, snapshot);
     let mut effects = Vec::new();
     let mut hand_over = false;
     if snapshot.is_synced() {

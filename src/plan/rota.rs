@@ -100,7 +100,7 @@ mod tests {
                 }
                 self.snapshot.apply(Event::Nonce(String::new()), self.now);
             }
-            let time = Time::new(self.now, &self.snapshot.sight);
+            let time = Time::new(self.now, &self.snapshot);
             due(&Fleet::new(&self.snapshot, &time)).map(|case| case.name().into()).collect()
         }
 

@@ -4,9 +4,10 @@ use std::{cell::Cell, time::Duration};
 
 use jiff::Timestamp;
 
+use super::chores::BACKLOG;
 use crate::{
     model::{elapsed, later},
-    observe::Sight,
+    observe::Snapshot,
 };
 
 /// Routine work has no timer of its own; it is picked up by a plan at least this often.
@@ -31,11 +32,18 @@ pub(super) struct Time {
     /// Since when we have also led.
     pub(super) tenure: Timestamp,
     wake_at: Cell<Timestamp>,
+    is_large_fleet: bool,
 }
 
 impl Time {
-    pub(super) fn new(now: Timestamp, sight: &Sight) -> Self {
-        Self { now, sight: sight.since, tenure: sight.tenure, wake_at: Cell::new(later(now, TICK)) }
+    pub(super) fn new(now: Timestamp, snapshot: &Snapshot) -> Self {
+        Self {
+            now,
+            sight: snapshot.sight.since,
+            tenure: snapshot.sight.tenure,
+            wake_at: Cell::new(later(now, TICK)),
+            is_large_fleet: snapshot.hosts.iter().len() > BACKLOG,
+        }
     }
 
     /// Whether it is `time` yet. If not, the planner is woken then.
@@ -49,6 +57,12 @@ impl Time {
     /// Whether `duration` has passed since a time on our own clock.
     pub(super) fn passed(&self, since: Timestamp, duration: Duration) -> bool {
         self.reached(later(since, duration))
+    }
+
+    /// Whether it is time to poll again. In a large fleet, where a plan is dear and some hosts are
+    /// always off, a slow poll has no timer of its own.
+    pub(super) fn polls(&self, last: Timestamp, pace: Duration) -> bool {
+        if self.is_large_fleet && pace > TICK { self.age(last) >= pace } else { self.passed(last, pace) }
     }
 
     /// Whether we have watched `duration` pass since a stored time. That may be from another
