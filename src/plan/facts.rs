@@ -97,6 +97,7 @@ fn reading(turn: &mut Turn<'_>) {
     let is_own = |other: &&NodeRow| case.binding.node.is_some_and(|own| std::ptr::eq(own, *other));
     let claimants = turn.fleet.nodes.on(&reading.identity);
     let foreign = case.node().is_some() && !claimants.is_empty() && !claimants.iter().any(is_own);
+    let was_off = was_off && old.as_ref().is_none_or(|old| old.identity.is_still(&reading.identity));
     let starting = !foreign && (reading.power == Power::On || reading.booting);
     // Whether a BMC outweighs a person's word is decided once we know whose BMC it is.
     let left_off = starting
@@ -201,7 +202,10 @@ fn is_moot(turn: &Turn<'_>, intent: &Intent) -> bool {
     let rebooted = status.started.is_some() || status.has_booted_since(intent.at);
     // A slow command can end the very boot that seems to have outlived it.
     let shown_by = later(time.afresh(intent.at), POWER_OFF_SHOWS);
-    let read_on = |seen: &Seen<Box<Reading>>| seen.at >= shown_by && seen.value.power == Power::On;
+    let read_on = |seen: &Seen<Box<Reading>>| {
+        let is_own = status.armed.as_ref().is_none_or(|armed| armed.identity.is_still(&seen.value.identity));
+        is_own && seen.at >= shown_by && seen.value.power == Power::On
+    };
     let outlived = || {
         (case.life.beating && case.life.quiet_since >= shown_by)
             || case.notes.bmc.reading.as_ref().is_some_and(read_on)

@@ -123,7 +123,7 @@ pub(super) fn find(turn: &mut Turn<'_>) -> Option<Need> {
         if is_off && power_on && !parked && turn.status.confirmed_off.is_none() {
             return boot(turn, Cause::FoundOff, "it was found off, and whenFoundOff is PowerOn");
         }
-        if !parked {
+        if !parked && !is_ours_to_boot(turn) {
             turn.wait(
                 Reason::FoundOff,
                 "it is off and evacuated, and is left off: somebody may be working on it",

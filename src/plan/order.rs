@@ -82,6 +82,10 @@ impl Order {
             intent.earlier_unanswered = if slow { Some(last.at) } else { last.unanswered() };
             intent.tries += if last.action == self.action { last.tries } else { 0 };
         }
+        // A boot that is under way brings a new boot ID too, which is no sign that this reset has acted.
+        if self.command == Command::Reset {
+            intent.earlier_unanswered = intent.earlier_unanswered.or(status.started);
+        }
         if !intent.is_off() {
             status.confirmed_off = None;
         }

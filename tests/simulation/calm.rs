@@ -218,7 +218,9 @@ impl World {
                     let unknowable = status.confirmed_off.is_some()
                         && (machine.state == State::Hung || (machine.kubelet_dead && machine.firewalled))
                         && status.hardware.as_ref().is_some_and(|it| !it.capabilities.reads_power);
+                    // A refused login is tried again in the end, and a boot that we owe waits for that.
                     explained
+                        && status.waiting.iter().all(|wait| wait.reason != Reason::LoginRefused)
                         && (machine.state == State::Off || status.off_by == Some(OffBy::Person) || unknowable)
                 }
                 _ => false,

@@ -56,7 +56,8 @@ pub(super) fn power_on<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>, run: &m
         count_boot(turn, run);
     }
     let has_power = turn.power_since_command() == Some(Power::On) && turn.is_same_machine(run);
-    if has_power || (turn.has_new_boot(run) && !turn.reads_off()) || (tried && !capabilities.reads_power) {
+    let was_reset = tried && intent.as_ref().is_some_and(|intent| intent.command == Command::Reset);
+    if has_power || (turn.has_new_boot(run) && !turn.reads_off()) || was_reset {
         return Some(booting(turn, run));
     }
     // A toggle is never pressed while the node shows life.

@@ -32,6 +32,7 @@ pub(super) fn recover(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
     if turn.power_since_command() == Some(Power::Off)
         && proof::off_twice(turn).is_some()
         && !case.life.shows()
+        && turn.is_same_machine(run)
     {
         return match &intent {
             Some(intent)
