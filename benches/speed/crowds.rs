@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 use powerhand::{
-    controller::OPEN_FILES,
     mock::{Machine, Protocol, RedfishFault, fleet::SECRET},
     model::names,
 };
@@ -16,6 +15,9 @@ use crate::{
     stage::Stage,
     table::{Table, row},
 };
+
+/// What the controller's pools allow where no host has a fallback.
+const DESCRIPTORS: f64 = 2048.0;
 
 pub(crate) async fn measure(table: &Table, nodes: usize) {
     let mut stage = Stage::api_only().await;
@@ -76,7 +78,7 @@ pub(crate) async fn measure(table: &Table, nodes: usize) {
         () = count_descriptors(&controller, &mut peak) => {}
     }
     table.add(row("Peak resident memory meanwhile", controller.memory("VmHWM"), "MiB"));
-    table.add(row("Most open files meanwhile", peak, "").at_most(OPEN_FILES as f64));
+    table.add(row("Most open files meanwhile", peak, "").at_most(DESCRIPTORS));
 }
 
 async fn count_descriptors(controller: &Replica, peak: &mut f64) {

@@ -58,8 +58,8 @@ impl Observed for Remediation {
     const EVENT: fn(Change<Self>) -> Event = Event::Remediation;
 }
 
-/// More than the pools and the watches together can open.
-pub const OPEN_FILES: u64 = 2048;
+/// More than the pools can open, with a fallback beside each read and 16 requests in each call.
+pub const OPEN_FILES: u64 = 8192;
 
 /// Bounds on open sockets. Routine work queues apart, so that it never holds up a fence.
 struct Pools {

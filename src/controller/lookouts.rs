@@ -31,7 +31,7 @@ pub struct Lookouts {
     bmcs: Thread,
     heartbeats: Thread,
     /// No other call may share a connection that the resting thread drives.
-    cluster: Cluster,
+    cluster: Option<Cluster>,
 }
 
 impl Lookouts {
@@ -41,7 +41,9 @@ impl Lookouts {
         let heartbeats = Thread::start("heartbeats", Builder::new_multi_thread().on_thread_park(rest))?;
         let bmcs = Thread::start("bmcs", &mut Builder::new_multi_thread())?;
         let _there = heartbeats.0.enter();
-        let cluster = Cluster::new(cluster::client(config).map_err(io::Error::other)?);
+        // An OIDC refresh token may work only once, so two clients cannot share it.
+        let own_client = config.auth_info.auth_provider.is_none().then(|| cluster::client(config));
+        let cluster = own_client.transpose().map_err(io::Error::other)?.map(Cluster::new);
         Ok(Self { bmcs, heartbeats, cluster })
     }
 
@@ -49,8 +51,8 @@ impl Lookouts {
         self.bmcs.0.clone()
     }
 
-    pub(super) fn for_heartbeats(&self) -> (Handle, Cluster) {
-        (self.heartbeats.0.clone(), self.cluster.clone())
+    pub(super) fn for_heartbeats(&self) -> Option<(Handle, Cluster)> {
+        Some((self.heartbeats.0.clone(), self.cluster.clone()?))
     }
 }
 

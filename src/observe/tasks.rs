@@ -88,6 +88,11 @@ impl Tasks {
         self.0.iter().filter(|(task, state)| task.lane == lane && state.running).count()
     }
 
+    /// The objects whose last effect of this lane is in flight, or did not work.
+    pub fn unfinished_in(&self, lane: Lane) -> impl Iterator<Item = &str> {
+        self.0.keys().filter(move |task| task.lane == lane).map(|task| &*task.name)
+    }
+
     /// When the lane may be used again, if its last effect did not work.
     pub fn retry_at(&self, task: &Task) -> Option<Timestamp> {
         self.0.get(task).map(|state| state.retry)

@@ -60,7 +60,7 @@ pub(super) fn ask(turn: &mut Turn<'_>) {
 }
 
 /// Whether the host's moment in the routine round has come since `last`. Moments are spread by name.
-fn routine_is_due(case: &Case<'_>, last: Option<Timestamp>, time: &Time) -> bool {
+pub(super) fn routine_is_due(case: &Case<'_>, last: Option<Timestamp>, time: &Time) -> bool {
     let lot = BuildHasherDefault::<DefaultHasher>::default().hash_one(case.name());
     let moment = Duration::from_millis(lot % ROUTINE.as_millis() as u64);
     comes_round(moment, ROUTINE, last.unwrap_or(time.tenure), time.now)
@@ -92,11 +92,16 @@ fn attention(turn: &Turn<'_>) -> Option<(Timestamp, Duration)> {
             if (Step::PowerOff..=Step::PowerOn).contains(&run.step) { secs(5) } else { secs(30) },
         ));
     }
-    // A late heartbeat with a live port is more likely our watch than the node. The BMC is asked
-    // ahead of the port to save time, unless a quota is dear.
     let stands_out =
         !case.life.many_are_late || case.binding.node.is_some_and(|node| node.notes.silences > 0);
-    let asks_ahead = case.life.port == Port::Unasked && stands_out && !turn.capabilities().metered;
+    let asks_ahead = match case.life.port {
+        // That saves the time of two probes, unless a quota is dear.
+        Port::Unasked => stands_out && !turn.capabilities().metered,
+        // A short loss of power must be seen, or the boot after it would be taken for a hang.
+        Port::Uncounted => status.armed.is_some(),
+        // A late heartbeat with a live port is more likely our watch than the node.
+        Port::Answers | Port::Silent => false,
+    };
     let worried = case.life.is_missing() || (case.life.overdue && asks_ahead);
     let odd = turn.reads_off() && status.armed.is_some() || status.owes_power();
     (worried || odd || case.symptom.is_some())
@@ -244,7 +249,7 @@ fn event_log(turn: &Turn<'_>) -> Option<Effect> {
 mod tests {
     use super::*;
     use crate::{
-        model::{BmcSpec, Host, Truth},
+        model::{Arming, BmcSpec, Host, Truth},
         observe::{Change, Contact, Event, Probe, Snapshot},
         plan::{
             fixture::{NOW, leader_of, meta},
@@ -304,6 +309,16 @@ mod tests {
         };
         assert_eq!(Vec::from_iter(stores(40)), [true; 40]);
         assert_eq!(Vec::from_iter(stores(1000)), [false; crate::plan::chores::BACKLOG]);
+    }
+
+    #[test]
+    fn an_armed_host_with_no_probe_has_its_bmc_asked_in_a_crowd_too() {
+        let mut snapshot = late(200, None);
+        let mut host = snapshot.hosts.get(&meta(7).name).unwrap().object.clone();
+        host.status.armed = Some(Arming { identity: Default::default(), basis: String::new() });
+        host.meta.version += 1;
+        snapshot.apply(Event::Host(Change::Seen(host)), LATER);
+        assert_eq!(asked_for_power(&snapshot), [meta(7).name]);
     }
 
     #[test]

@@ -3,16 +3,17 @@
 //!
 //! A missed turn can only put off routine work. Limits and storms count every host in every plan.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 
 use super::{
     chores::BACKLOG,
     fleet::{Case, Fleet},
+    looks::routine_is_due,
     time::{comes_round, secs},
 };
-use crate::model::HostState;
+use crate::{model::HostState, observe::Lane};
 
 const ROUND: Duration = secs(20);
 /// News is looked at in more than one plan, since what follows from it may have to queue.
@@ -21,12 +22,15 @@ const NEWS_LASTS: Duration = secs(3);
 pub(super) fn due<'a>(fleet: &'a Fleet<'a>) -> impl Iterator<Item = &'a Case<'a>> {
     let (snapshot, now, size) = (fleet.snapshot, fleet.time.now, fleet.cases.len());
     let news_since = snapshot.last_plan.saturating_sub(NEWS_LASTS).unwrap_or_default();
-    let everybody = size <= BACKLOG || snapshot.policies.iter().any(|policy| policy.changed >= news_since);
+    let mut shared_news = snapshot.policies.iter().map(|policy| policy.changed).chain([fleet.time.tenure]);
+    let everybody = size <= BACKLOG || shared_news.any(|at| at >= news_since);
+    let writing = BTreeSet::from_iter(snapshot.tasks.unfinished_in(Lane::Host));
     let is_due = move |(place, case): &(usize, &Case<'_>)| {
         let moment = ROUND * *place as u32 / size as u32;
         everybody
             || comes_round(moment, ROUND, snapshot.last_plan, now)
             || !is_at_rest(fleet, case)
+            || writing.contains(case.name())
             || last_news(case) >= Some(news_since)
     };
     fleet.cases.iter().enumerate().filter(is_due).map(|(_, case)| case)
@@ -38,6 +42,8 @@ fn is_at_rest(fleet: &Fleet<'_>, case: &Case<'_>) -> bool {
         && (status.incident.is_none() && status.intent.is_none() && status.waiting.is_empty())
         && !case.notes.bmc.unchecked
         && case.notes.bmc.faults == 0
+        // In the draw for a full lane it must stand as often as the hosts whose BMCs fail.
+        && !routine_is_due(case, case.notes.bmc.checked, fleet.time)
         && case.is_healthy()
         && fleet.requests.waiting_for(case.name()).is_empty()
 }
@@ -54,7 +60,7 @@ mod tests {
     use super::*;
     use crate::{
         model::{Host, Meta, Node, NodeLease, Policy, Truth},
-        observe::{Change, Event, Snapshot},
+        observe::{Change, Contact, Ending, Event, Snapshot, Task},
         plan::{
             fixture::{NOW, leader_of, meta},
             time::Time,
@@ -114,8 +120,14 @@ mod tests {
     fn hosts_at_rest_share_out_the_plans_of_a_round() {
         let mut idle = Idle::of(1000);
         let round = Vec::from_iter((0..10).map(|_| idle.after(1)));
-        assert!(round.iter().all(|turns| turns.len() == 100));
+        // A tenth have their place in the round, and up to a tenth wait for their routine check.
+        assert!(round.iter().all(|turns| (100..250).contains(&turns.len())));
         assert_eq!(BTreeSet::from_iter(round.iter().flatten()).len(), 1000);
+    }
+
+    #[test]
+    fn a_host_has_a_turn_in_every_plan_until_it_has_had_its_routine_check() {
+        assert_eq!(Idle::of(300).after(150).len(), 300);
     }
 
     #[test]
@@ -133,13 +145,17 @@ mod tests {
     }
 
     #[test]
-    fn a_change_to_a_host_its_node_or_a_policy_is_seen_at_once() {
+    fn a_change_a_new_term_or_a_failed_write_is_seen_to_at_once() {
         let policy = Event::Policy(Change::Seen(Box::new(Policy::default())));
-        for change in [host(7, 2, HostState::Healthy), node(7, 2, true), policy] {
+        let term = Event::Contact(Contact { term_ends: Some(NOW + secs(60)), alone: false });
+        for change in [host(7, 2, HostState::Healthy), node(7, 2, true), policy, term] {
             let mut idle = Idle::of(1000);
             idle.snapshot.apply(change, idle.now);
             assert!(idle.attends_to(7));
             assert!(!idle.attends_to(7));
         }
+        let (mut idle, task) = (Idle::of(1000), Task { lane: Lane::Host, name: meta(7).name });
+        idle.snapshot.apply(Event::Ended { task, ending: Ending::Stale }, idle.now);
+        assert!(idle.attends_to(7));
     }
 }

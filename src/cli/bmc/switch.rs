@@ -77,10 +77,22 @@ impl<'a> Switch<'a> {
 
     async fn read(&mut self, purpose: Purpose) -> Result<(), BmcFault> {
         (self.last.power, self.last.next_boot) = (Power::Unknown, None);
-        let reading = self.bmc.read(purpose).await?;
+        self.accept(self.bmc.read(purpose).await?)
+    }
+
+    /// Unreadable boot settings must not stand in the way of a proof.
+    async fn read_with_next_boot(&mut self) -> Result<(), BmcFault> {
+        match self.bmc.read(Purpose::Boot).await {
+            Ok(reading) => self.accept(reading),
+            Err(_) => self.read(Purpose::Power).await,
+        }
+    }
+
+    fn accept(&mut self, reading: Reading) -> Result<(), BmcFault> {
         let machine = self.machine.get_or_insert_with(|| reading.identity.clone());
         if !machine.is_still(&reading.identity) {
             let (was, now) = (machine.describe(), reading.identity.describe());
+            self.last.power = Power::Unknown;
             return Err(refusal(format!(
                 "the BMC stood for {was} and now for {now}, so nothing more is sent"
             )));
@@ -161,11 +173,12 @@ impl<'a> Switch<'a> {
             }
             sleep(pause).await;
             poll = (poll * 3 / 2).min(SLOWEST_POLL);
-            let checks_boot = off_once && std::mem::take(&mut self.starts_next);
-            let result = self.read(if checks_boot { Purpose::Boot } else { Purpose::Power }).await;
+            let result = match off_once && std::mem::take(&mut self.starts_next) {
+                true => self.read_with_next_boot().await,
+                false => self.read(Purpose::Power).await,
+            };
             fresh = result.is_ok();
-            // Unreadable boot settings must not stand in the way of the proof.
-            if let Some(fault) = result.err().filter(|_| !checks_boot) {
+            if let Err(fault) = result {
                 sleep_until(deadline.min(Instant::now() + pause_after(&fault)?)).await;
                 trouble = Some(fault);
             }
