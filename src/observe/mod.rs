@@ -132,7 +132,8 @@ impl Snapshot {
                 return false;
             }
             Event::Ended { task, ending } => {
-                let urgent = !task.lane.is_background();
+                let urgent = !task.lane.is_background()
+                    || (task.lane == Lane::Probe && self.awaits_second_probe(&task.name, now));
                 if let Some(host) = self.hosts.get_mut(&task.name).filter(|_| task.lane == Lane::Host)
                     && let Ending::Failed(error) = &ending
                 {
@@ -157,6 +158,12 @@ impl Snapshot {
             }
         }
         true
+    }
+
+    /// A late node's second probe follows its first silent one at once, but only once that has ended.
+    fn awaits_second_probe(&self, node: &str, now: Timestamp) -> bool {
+        self.nodes.get(node).is_some_and(|node| node.notes.silences == 1)
+            && self.heartbeats.get(node).is_none_or(|heartbeats| heartbeats.is_late(now))
     }
 
     fn fold_node(&mut self, change: Change<Node>, now: Timestamp) -> bool {

@@ -250,7 +250,7 @@ mod tests {
     use super::*;
     use crate::{
         model::{Arming, BmcSpec, Host, Truth},
-        observe::{Change, Contact, Event, Probe, Snapshot},
+        observe::{Change, Contact, Ending, Event, Lane, Probe, Snapshot, Task},
         plan::{
             fixture::{NOW, leader_of, meta},
             plan,
@@ -319,6 +319,17 @@ mod tests {
         host.meta.version += 1;
         snapshot.apply(Event::Host(Change::Seen(host)), LATER);
         assert_eq!(asked_for_power(&snapshot), [meta(7).name]);
+    }
+
+    #[test]
+    fn the_end_of_a_first_silent_probe_wakes_the_planner_for_the_second() {
+        for (reply, wakes) in [(Reply::Silent, true), (Reply::Accepted, false)] {
+            let (mut snapshot, node) = (late(1, Some(PORT)), meta(0).name);
+            let probe = Seen { at: LATER, value: Probe { address: PORT.parse().unwrap(), reply } };
+            snapshot.apply(Event::Probed { node: node.clone(), probe }, LATER);
+            let task = Task { lane: Lane::Probe, name: node };
+            assert_eq!(snapshot.apply(Event::Ended { task, ending: Ending::Done }, LATER), wakes);
+        }
     }
 
     #[test]
