@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::{News, Owners, Seen, Sent};
 use crate::model::{
-    BmcFault, FaultKind, Host, HostSpec, Metal3Mode, NextBoot, Power, Purpose, Reading, digest, elapsed,
-    later, names,
+    BmcFault, FaultKind, Host, HostSpec, Identity, Metal3Mode, NextBoot, Power, Purpose, Reading, digest,
+    elapsed, later, names,
 };
 
 /// A BMC that was gone this long may have lost power, and its machine with it.
@@ -71,7 +71,8 @@ pub struct BmcNotes {
     pub first_answer: Option<Timestamp>,
     /// When it last answered again after an outage.
     pub came_back: Option<Timestamp>,
-    was_off: bool,
+    /// The machine that last read Off, until it starts.
+    was_off: Option<Box<Identity>>,
     unreachable_since: Option<Timestamp>,
 }
 
@@ -229,11 +230,13 @@ impl BmcNotes {
             self.offs.clear();
         }
         if new.power == Power::Off {
-            self.was_off = true;
+            self.was_off = Some(Box::new(new.identity.clone()));
             self.off_since.get_or_insert(now);
             self.offs.insert(0, (reading.at, now));
             self.offs.truncate(8);
-        } else if (new.power == Power::On || new.booting) && std::mem::take(&mut self.was_off) {
+        } else if (new.power == Power::On || new.booting)
+            && self.was_off.take_if(|off| off.is_still(&new.identity)).is_some()
+        {
             self.came_on = Some(now);
         }
         let quiet = purpose == Purpose::Routine && new.power != Power::Off && self.faults == 0;

@@ -69,7 +69,6 @@ pub(in crate::plan) fn gives_way(turn: &Turn<'_>, run: &Running, request: Want) 
         && run.step < Step::Finish
         && run.step != Step::Evacuate
         && !(run.step == Step::PowerOn && starting)
-        && !(run.step <= Step::PowerOn && turn.rescued(run).is_some())
 }
 
 pub(in crate::plan) fn give_way(turn: &mut Turn<'_>, request: &str) {

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::{TOGGLE_LAG, doom, end, install, off};
 use crate::{
     model::{
-        ActionType, Answer, Command, Intent, Metal3Mode, Milestone, OffBy, Phase, Power, Reason, Running,
-        Step, go_style,
+        ActionType, Answer, Command, FaultKind, Intent, Metal3Mode, Milestone, OffBy, Phase, Power, Reason,
+        Running, Step, go_style,
     },
+    observe::Seen,
     plan::{
         blockers::{self, Stage, Want},
         limits::Limits,
@@ -64,7 +67,8 @@ pub(super) fn power_on<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>, run: &m
     if turn.bmc_lies() && turn.case.life.shows() && (capabilities.toggles || tried) {
         return end(run, Phase::Failed, "its BMC says Off while the node is alive");
     }
-    if capabilities.toggles && turn.rescued(run).is_some_and(|at| !turn.time.passed(at, TOGGLE_LAG)) {
+    let pressed = turn.rescued(run).or_else(|| unseen_press(turn, run));
+    if capabilities.toggles && pressed.is_some_and(|at| !turn.time.passed(at, TOGGLE_LAG)) {
         turn.wait(Reason::PoweringOn, "its BMC does not read On yet");
         return None;
     }
@@ -123,6 +127,14 @@ pub(super) fn power_on<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>, run: &m
         }
     }
     stuck(turn, run)
+}
+
+/// When an earlier action sent a power-on that the BMC has not shown yet.
+fn unseen_press(turn: &Turn<'_>, run: &Running) -> Option<Timestamp> {
+    let (notes, Seen { at, value: sent }) = (turn.case.notes, turn.case.notes.work().sent.as_ref()?);
+    let refused = sent.result.as_ref().is_err_and(|fault| fault.kind != FaultKind::OutcomeUnknown);
+    let unseen = !refused && notes.bmc.came_on < Some(sent.intended);
+    (sent.command == Command::On && sent.action != run.uid && unseen).then_some(*at)
 }
 
 /// An action that owes its machine a boot keeps trying. Any other gives up in the end.
