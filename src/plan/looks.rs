@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     model::{BmcFault, Cause, FaultKind, NextBoot, Node, Pod, Purpose, Reason, Step, later},
-    observe::{Reply, Seen},
+    observe::{Reply, Seen, overdue_after},
 };
 
 /// The routine check, which finds a bad password on a quiet day.
@@ -95,12 +95,12 @@ fn attention(turn: &Turn<'_>) -> Option<(Timestamp, Duration)> {
     let stands_out =
         !case.life.many_are_late || case.binding.node.is_some_and(|node| node.notes.silences > 0);
     let asks_ahead = match case.life.port {
-        // That saves the time of two probes, unless a quota is dear.
-        Port::Unasked => stands_out && !turn.capabilities().metered,
         // A short loss of power must be seen, or the boot after it would be taken for a hang.
         Port::Uncounted => status.armed.is_some(),
         // A late heartbeat with a live port is more likely our watch than the node.
-        Port::Answers | Port::Silent => false,
+        _ if case.life.last_sign >= later(case.life.quiet_since, overdue_after(case.life.lease)) => false,
+        // That saves the time of two probes, unless a quota is dear.
+        _ => stands_out && !turn.capabilities().metered,
     };
     let worried = case.life.is_missing() || (case.life.overdue && asks_ahead);
     let odd = turn.reads_off() && status.armed.is_some() || status.owes_power();
@@ -275,6 +275,13 @@ mod tests {
         snapshot
     }
 
+    fn probed(index: usize, at: Timestamp, reply: Reply) -> Event {
+        Event::Probed {
+            node: meta(index).name,
+            probe: Seen { at, value: Probe { address: PORT.parse().unwrap(), reply } },
+        }
+    }
+
     fn asked_for_power(snapshot: &Snapshot) -> Vec<String> {
         let host = |effect| match effect {
             Effect::Read(target, Purpose::Power) => Some(target.host),
@@ -294,8 +301,7 @@ mod tests {
     fn of_a_crowd_of_late_nodes_only_those_that_miss_a_probe_have_their_bmcs_asked() {
         assert!(asked_for_power(&late(200, None)).is_empty());
         let mut snapshot = late(200, Some(PORT));
-        let probe = Seen { at: LATER, value: Probe { address: PORT.parse().unwrap(), reply: Reply::Silent } };
-        snapshot.apply(Event::Probed { node: meta(7).name, probe }, LATER);
+        snapshot.apply(probed(7, LATER, Reply::Silent), LATER);
         assert_eq!(asked_for_power(&snapshot), [meta(7).name]);
     }
 
@@ -325,10 +331,18 @@ mod tests {
     fn the_end_of_a_first_silent_probe_wakes_the_planner_for_the_second() {
         for (reply, wakes) in [(Reply::Silent, true), (Reply::Accepted, false)] {
             let (mut snapshot, node) = (late(1, Some(PORT)), meta(0).name);
-            let probe = Seen { at: LATER, value: Probe { address: PORT.parse().unwrap(), reply } };
-            snapshot.apply(Event::Probed { node: node.clone(), probe }, LATER);
+            snapshot.apply(probed(0, LATER, reply), LATER);
             let task = Task { lane: Lane::Probe, name: node };
             assert_eq!(snapshot.apply(Event::Ended { task, ending: Ending::Done }, LATER), wakes);
+        }
+    }
+
+    #[test]
+    fn only_an_answer_on_the_port_since_it_became_late_spares_a_node_the_question() {
+        for (at, asked) in [(NOW + secs(1), 1), (LATER, 0)] {
+            let mut snapshot = late(1, Some(PORT));
+            snapshot.apply(probed(0, at, Reply::Accepted), LATER);
+            assert_eq!(asked_for_power(&snapshot).len(), asked);
         }
     }
 
