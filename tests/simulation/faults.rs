@@ -135,6 +135,7 @@ impl World {
             RepliesLost => self.script.replies_lost_until = until,
             Backup => {
                 self.cluster.backup = Some(Box::new(self.cluster.objects.clone()));
+                self.machines.iter_mut().for_each(|it| it.metal3_hold_in_backup = it.metal3_hold);
                 let restore = self.dice.pick(&[EtcdRestored, ObjectsRestored]);
                 self.script.faults.insert(0, (Cue::Within(self.dice.pick(&[30, 300])), restore));
             }
@@ -162,6 +163,7 @@ impl World {
         let secrets = std::mem::take(&mut self.cluster.objects.secrets);
         self.cluster.objects = *backup;
         self.cluster.objects.secrets = secrets;
+        self.machines.iter_mut().for_each(|it| it.metal3_hold = it.metal3_hold_in_backup);
         self.cluster.down_until = until + 10 * SECOND;
         self.script.calm_from = self.script.calm_from.max(self.cluster.down_until);
         self.processes

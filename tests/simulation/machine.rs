@@ -65,6 +65,7 @@ pub(crate) struct Machine {
     pub(crate) under_metal3: bool,
     /// Our annotation is on its Metal3 host.
     pub(crate) metal3_hold: bool,
+    pub(crate) metal3_hold_in_backup: bool,
     pub(crate) budget_blocks_until: Millis,
     pub(crate) pods_unready: (Millis, Millis),
 }
