@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::doom;
 use crate::{
-    model::{ActionType, Cause, Milestone, OffBy, Phase, Running, Settling, Step},
+    model::{ActionType, Cause, INTENT_DEADLINE, Milestone, OffBy, Phase, Running, Settling, Step},
     plan::{blockers::Want, need, records::milestone, time::secs, turn::Turn},
 };
 
@@ -64,7 +64,14 @@ pub(super) fn tidy(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
 /// unless it is evacuating or has a power-on in flight.
 pub(in crate::plan) fn gives_way(turn: &Turn<'_>, run: &Running, request: Want) -> bool {
     let starting = turn.intent_of(run).is_some_and(|intent| !intent.is_off() && intent.tries > 0);
+    // Only this action could turn the host on again, should its power-off take the API server away.
+    let may_need_rescue = run.control_plane
+        && request.kind != ActionType::PowerOff
+        && turn.intent_of(run).is_some_and(|intent| {
+            intent.may_have_turned_off() && !turn.time.watched(intent.at, INTENT_DEADLINE)
+        });
     (run.cause.is_some() || run.outcome.is_some())
+        && !may_need_rescue
         && (request.force || request.kind != ActionType::Reboot)
         && run.step < Step::Finish
         && run.step != Step::Evacuate

@@ -259,8 +259,7 @@ impl World {
                 host.status.off_by == Some(OffBy::Person)
                     || host.status.action.as_ref().is_some_and(|run| run.kind == ActionType::PowerOff)
             });
-            let theirs = wanted_off || self.ledger.of[index].gave_way.as_ref() == Some(&off.action);
-            let left_off = machine.state == State::Off && machine.switched_by == Actor::Us && !theirs;
+            let left_off = machine.state == State::Off && machine.switched_by == Actor::Us && !wanted_off;
             self.require(
                 !(left_off && lives && startable && undisturbed),
                 "P4",

@@ -43,8 +43,6 @@ pub(crate) struct History {
     last_refusal: Option<Millis>,
     /// The action that was running when its counts last started again.
     resumed_in: Option<String>,
-    /// The last action that gave way to a person's.
-    gave_way: Option<String>,
     /// It has been turned on with no API server.
     rescued: bool,
     /// The last command of ours that started it.

@@ -121,9 +121,6 @@ impl World {
         let secret = self.cluster.objects.secrets["bmc"].version;
         let history = &mut self.ledger.of[index];
         history.last_store = self.now;
-        if store.notices.iter().any(|notice| notice.message.starts_with("it gave way")) {
-            history.gave_way = new.action.as_ref().map(|run| run.uid.clone());
-        }
         if resumed || reinstalled {
             history.automatic_boots.clear();
             history.resumed_in = old.action.as_ref().map(|run| run.uid.clone());
