@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::{
     Effect, arm,
     blockers::Want,
-    fleet::Case,
+    fleet::{Case, Fleet},
     judge::Port,
     proof,
     time::{Time, comes_round, secs},
@@ -23,6 +23,8 @@ use crate::{
 
 /// The routine check, which finds a bad password on a quiet day.
 const ROUTINE: Duration = secs(300);
+/// Each costs two TLS handshakes, so a fleet of thousands takes longer over its round.
+const CHECKS_IN_ROUTINE: usize = 2500;
 /// A BMC with a quota is never polled faster than this.
 const METERED: Duration = secs(15);
 
@@ -60,10 +62,12 @@ pub(super) fn ask(turn: &mut Turn<'_>) {
 }
 
 /// Whether the host's moment in the routine round has come since `last`. Moments are spread by name.
-pub(super) fn routine_is_due(case: &Case<'_>, last: Option<Timestamp>, time: &Time) -> bool {
+pub(super) fn routine_is_due(case: &Case<'_>, last: Option<Timestamp>, fleet: &Fleet<'_>) -> bool {
+    // In whole steps, since each change of the round moves every host's moment.
+    let round = ROUTINE * fleet.cases.len().div_ceil(CHECKS_IN_ROUTINE) as u32;
     let lot = BuildHasherDefault::<DefaultHasher>::default().hash_one(case.name());
-    let moment = Duration::from_millis(lot % ROUTINE.as_millis() as u64);
-    comes_round(moment, ROUTINE, last.unwrap_or(time.tenure), time.now)
+    let moment = Duration::from_millis(lot % round.as_millis() as u64);
+    comes_round(moment, round, last.unwrap_or(fleet.time.tenure), fleet.time.now)
 }
 
 /// A tenth of the time for which we have been waiting, within bounds.
@@ -187,7 +191,11 @@ fn check_bmc(turn: &Turn<'_>) -> Option<Effect> {
     if enrol && (bmc.unchecked || attention(turn).is_none()) {
         read(turn, Purpose::Enrol, true)
     } else {
-        read(turn, Purpose::Routine, attention(turn).is_none() && routine_is_due(case, bmc.checked, time))
+        read(
+            turn,
+            Purpose::Routine,
+            attention(turn).is_none() && routine_is_due(case, bmc.checked, turn.fleet),
+        )
     }
 }
 
@@ -222,13 +230,13 @@ fn probe(turn: &Turn<'_>) -> Option<Effect> {
     let (case, node) = (turn.case, turn.case.binding.node?);
     let routine = match &node.notes.probe {
         _ if case.life.overdue => false,
-        None => turn.trust.unbelieved.is_some() || routine_is_due(case, None, turn.time),
+        None => turn.trust.unbelieved.is_some() || routine_is_due(case, None, turn.fleet),
         Some(probe) => {
             let missed = probe.value.reply != Reply::Accepted && node.notes.missed_while_alive < 2;
             Some(probe.value.address) != node.object.kubelet
                 || Some(probe.at) < node.notes.rebooted
                 || (missed && node.notes.beat_since_probe)
-                || routine_is_due(case, Some(probe.at), turn.time)
+                || routine_is_due(case, Some(probe.at), turn.fleet)
         }
     };
     probe_in_trouble(case, turn.time).or_else(|| probe_of(case).filter(|_| routine))

@@ -43,7 +43,7 @@ fn is_at_rest(fleet: &Fleet<'_>, case: &Case<'_>) -> bool {
         && !case.notes.bmc.unchecked
         && case.notes.bmc.faults == 0
         // In the draw for a full lane it must stand as often as the hosts whose BMCs fail.
-        && !routine_is_due(case, case.notes.bmc.checked, fleet.time)
+        && !routine_is_due(case, case.notes.bmc.checked, fleet)
         && case.is_healthy()
         && fleet.requests.waiting_for(case.name()).is_empty()
 }
@@ -128,6 +128,12 @@ mod tests {
     #[test]
     fn a_host_has_a_turn_in_every_plan_until_it_has_had_its_routine_check() {
         assert_eq!(Idle::of(300).after(150).len(), 300);
+    }
+
+    #[test]
+    fn a_fleet_of_thousands_takes_twice_as_long_over_its_routine_checks() {
+        // A tenth have their place in the round, and about half of the rest are due.
+        assert!((1200..1700).contains(&Idle::of(2600).after(145).len()));
     }
 
     #[test]
