@@ -143,10 +143,10 @@ fn has_run_on(turn: &Turn<'_>) -> bool {
     let (case, life) = (turn.case, &turn.case.life);
     match life.beating {
         true => Some(life.steady_since) < case.notes.bmc.off_since || turn.knows_boot_id(),
-        false => case.binding.node.is_some_and(|node| {
-            let beats = turn.fleet.snapshot.heartbeats.get(&node.object.meta.name);
-            node.notes.silenced.is_none_or(|at| Some(at) < beats.and_then(|beats| beats.last))
-        }),
+        false => case
+            .binding
+            .node
+            .is_some_and(|node| node.notes.silenced.is_none_or(|at| Some(at) < case.last_beat())),
     }
 }
 
@@ -157,11 +157,8 @@ fn identify(turn: &Turn<'_>) -> Result<Match, Waiting> {
         return refuse(Reason::NotChecked, "its BMC has not been read yet".into());
     };
     let node = case.node();
-    let claimants = fleet.nodes.on(identity);
-    let is_own = |other: &Node| node.is_some_and(|node| node.meta.uid == other.meta.uid);
-    let has_own = claimants.iter().any(|other| is_own(&other.object));
-    if let Some(other) = claimants.first().filter(|_| !has_own && node.is_some()) {
-        let (found, other) = (identity.describe(), &other.object.meta.name);
+    if let Some(other) = node.and_then(|own| fleet.nodes.stranger_on(identity, own)) {
+        let (found, other) = (identity.describe(), &other.meta.name);
         let message = format!("its BMC reports {found}, which is the Node {other}; {}", own_mark(node));
         return refuse(Reason::IdentityMismatch, message);
     }
@@ -196,6 +193,8 @@ fn identify(turn: &Turn<'_>) -> Result<Match, Waiting> {
             return Err(mismatch(turn, identity, message));
         }
     }
+    let claimants = fleet.nodes.on(identity);
+    let has_own = node.is_some() && !claimants.is_empty();
     if (has_own && claimants.len() == 1) || node.is_some_and(|node| shares_address(identity, node)) {
         return Ok(Match::Hardware);
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::fleet::{HostRow, NodeRow};
 use crate::{
-    model::{ActionType, Identity, MachineId, Step},
+    model::{ActionType, Identity, MachineId, Node, Step},
     observe::Snapshot,
 };
 
@@ -36,6 +36,13 @@ impl<'a> NodeIndex<'a> {
     pub(super) fn on(&self, identity: &Identity) -> &[&'a NodeRow] {
         let by_provider = identity.provider_ids.iter().find_map(|id| self.by_provider.get(id.as_str()));
         by_provider.or_else(|| self.by_machine.get(&identity.machine_id()?)).map_or(&[], Vec::as_slice)
+    }
+
+    /// The Node that this machine is, if that is not `own`.
+    pub(super) fn stranger_on(&self, identity: &Identity, own: &Node) -> Option<&'a Node> {
+        let claimants = self.on(identity);
+        let has_own = claimants.iter().any(|node| node.object.meta.uid == own.meta.uid);
+        claimants.first().filter(|_| !has_own).map(|node| &*node.object)
     }
 }
 

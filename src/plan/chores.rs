@@ -34,7 +34,7 @@ impl<'a> Chores<'a> {
 
     /// Ends a turn, and keeps back those of its effects that are chores.
     pub(super) fn end(&mut self, turn: Turn<'_>, effects: &mut Vec<Effect>) {
-        let (first, may_wait) = (effects.len(), self.fleet.cases.len() > BACKLOG && is_calm(&turn));
+        let (first, may_wait) = (effects.len(), self.fleet.time.is_large_fleet && is_calm(&turn));
         let is_late = turn.case.life.overdue;
         turn.end(effects);
         let is_chore = |effect: &mut Effect| match effect {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{fleet::NodeRow, time::secs, turn::Turn};
+use super::{time::secs, turn::Turn};
 use crate::{
     model::{
         Address, Answer, Boot, Command, DAY, FaultKind, Hardware, HostStatus, INTENT_DEADLINE, Intent,
@@ -94,9 +94,7 @@ fn reading(turn: &mut Turn<'_>) {
     let reading = &*seen.value;
     let old = status.hardware.take();
     // Another Node's machine says nothing about this one's starts, so its last reset is kept for later.
-    let is_own = |other: &&NodeRow| case.binding.node.is_some_and(|own| std::ptr::eq(own, *other));
-    let claimants = turn.fleet.nodes.on(&reading.identity);
-    let foreign = case.node().is_some() && !claimants.is_empty() && !claimants.iter().any(is_own);
+    let foreign = case.node().and_then(|own| turn.fleet.nodes.stranger_on(&reading.identity, own)).is_some();
     let was_off = was_off && old.as_ref().is_none_or(|old| old.identity.is_still(&reading.identity));
     let starting = !foreign && (reading.power == Power::On || reading.booting);
     // Whether a BMC outweighs a person's word is decided once we know whose BMC it is.

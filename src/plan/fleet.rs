@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     model::{Host, INTENT_DEADLINE, Labels, Node, Policy, PolicySpec, names},
-    observe::{HostNotes, NodeNotes, Row, Snapshot},
+    observe::{Heartbeats, HostNotes, NodeNotes, Row, Snapshot},
 };
 
 pub(super) type HostRow = Row<Host, HostNotes>;
@@ -37,6 +37,7 @@ pub(super) struct Case<'a> {
     pub(super) binding: Binding<'a>,
     /// The policies that select it.
     pub(super) selected_by: Vec<&'a Policy>,
+    pub(super) beats: Option<&'a Heartbeats>,
     pub(super) life: Life,
     pub(super) symptom: Option<Symptom>,
     pub(super) machine: Option<MachineKey<'a>>,
@@ -91,6 +92,10 @@ impl<'a> Case<'a> {
 
     pub(super) fn is_in_trouble(&self) -> bool {
         self.life.is_missing() || self.symptom.is_some() || self.node().is_some_and(|node| !node.is_ready())
+    }
+
+    pub(super) fn last_beat(&self) -> Option<Timestamp> {
+        self.beats?.last
     }
 
     pub(super) fn is_silent(&self) -> bool {
@@ -165,6 +170,7 @@ impl<'a> Fleet<'a> {
             changed: row.changed,
             binding: bind(snapshot, &self.nodes, row),
             selected_by: Vec::new(),
+            beats: None,
             life: Life::default(),
             symptom: None,
             machine: MachineKey::of(host, &self.nodes),
@@ -176,8 +182,8 @@ impl<'a> Fleet<'a> {
         case.symptom = match case.binding.node {
             Some(node) => {
                 let name = &node.object.meta.name;
-                case.life =
-                    Life::of(node, snapshot.heartbeats.get(name), host.status.probed.as_deref(), self.time);
+                case.beats = snapshot.heartbeats.get(name);
+                case.life = Life::of(node, case.beats, host.status.probed.as_deref(), self.time);
                 Symptom::of(node, &case.life, repair, self.remediations.for_node(name), self.time)
             }
             None => Symptom::never_joined(&host.status, repair, self.time),

@@ -32,7 +32,7 @@ impl Turn<'_> {
         let Some(row) = self.case.binding.node.filter(|_| self.case.life.beating) else { return false };
         let node = &*row.object;
         // A power-off can be over before the node is overdue, so only a heartbeat after the taint counts.
-        let last_beat = self.fleet.snapshot.heartbeats.get(&node.meta.name).and_then(|beats| beats.last);
+        let last_beat = self.case.last_beat();
         let mut taints = node.taints.iter().zip(&row.notes.taints_since);
         node.marks().out_of_service.is_some_and(|dead| dead == node.boot_id)
             && !taints.any(|(taint, since)| taint.key == names::OUT_OF_SERVICE && last_beat <= Some(*since))

@@ -77,8 +77,7 @@ pub(super) fn is_contradicted(turn: &Turn<'_>) -> bool {
     let since = later(since, BETWEEN_READS);
     let answered = node.notes.answered.filter(|at| case.life.port != Port::Uncounted && *at >= since);
     // A stalled watch can deliver old heartbeats late, but not two of them an interval apart.
-    let beats = turn.fleet.snapshot.heartbeats.get(&node.object.meta.name);
-    let beat = beats.and_then(|beats| {
+    let beat = case.beats.and_then(|beats| {
         let (previous, last) = beats.previous.zip(beats.last)?;
         (previous >= since && elapsed(previous, last) >= case.life.lease / 8).then_some(last)
     });

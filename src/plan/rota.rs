@@ -8,7 +8,6 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 
 use super::{
-    chores::BACKLOG,
     fleet::{Case, Fleet},
     looks::routine_is_due,
     time::{comes_round, secs},
@@ -23,7 +22,7 @@ pub(super) fn due<'a>(fleet: &'a Fleet<'a>) -> impl Iterator<Item = &'a Case<'a>
     let (snapshot, now, size) = (fleet.snapshot, fleet.time.now, fleet.cases.len());
     let news_since = snapshot.last_plan.saturating_sub(NEWS_LASTS).unwrap_or_default();
     let mut shared_news = snapshot.policies.iter().map(|policy| policy.changed).chain([fleet.time.tenure]);
-    let everybody = size <= BACKLOG || shared_news.any(|at| at >= news_since);
+    let everybody = !fleet.time.is_large_fleet || shared_news.any(|at| at >= news_since);
     let writing = BTreeSet::from_iter(snapshot.tasks.unfinished_in(Lane::Host));
     let is_due = move |(place, case): &(usize, &Case<'_>)| {
         let moment = ROUND * *place as u32 / size as u32;
@@ -62,6 +61,7 @@ mod tests {
         model::{Host, Meta, Node, NodeLease, Policy, Truth},
         observe::{Change, Contact, Ending, Event, Snapshot, Task},
         plan::{
+            chores::BACKLOG,
             fixture::{NOW, leader_of, meta},
             time::Time,
         },

@@ -32,7 +32,7 @@ pub(super) struct Time {
     /// Since when we have also led.
     pub(super) tenure: Timestamp,
     wake_at: Cell<Timestamp>,
-    is_large_fleet: bool,
+    pub(super) is_large_fleet: bool,
 }
 
 impl Time {

@@ -162,8 +162,7 @@ impl<'a> Turn<'a> {
 
     /// The renew time that its Node's Lease must still have.
     fn last_renewal(&self) -> Option<String> {
-        let beats = self.fleet.snapshot.heartbeats.get(&self.case.node()?.meta.name);
-        Some(beats.map(|beats| beats.lease.renewed.clone()).unwrap_or_default())
+        self.case.node().map(|_| self.case.beats.map(|beats| beats.lease.renewed.clone()).unwrap_or_default())
     }
 
     pub(super) fn order(&self, run: &Running, command: Command) -> Option<Order> {
