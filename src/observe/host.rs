@@ -195,6 +195,8 @@ impl BmcNotes {
             Purpose::Enrol | Purpose::Routine => (self.checked, self.unchecked) = (Some(now), false),
             Purpose::Boot => {
                 let value = value.as_ref().map(|reading| reading.next_boot.clone().unwrap_or_default());
+                // A failure can take so long that it would be out of date on arrival, and never be shown.
+                let at = if value.is_ok() { at } else { now };
                 self.next_boot = Some(Box::new(Seen { at, value: value.map_err(Clone::clone) }));
             }
             Purpose::Power => {}
