@@ -158,8 +158,12 @@ fn answer_annotation(turn: &mut Turn<'_>, void: Option<&str>) {
             (Truth::False, "NoOffer", "no reinstall is on offer, and none can be approved in advance")
         }
     };
-    let message =
-        format!("{subject} is {}: {why}", if truth == Truth::True { "accepted" } else { "refused" });
+    let verdict = match (truth, reason) {
+        (Truth::True, _) => "accepted",
+        (_, "Used") => "spent",
+        _ => "refused",
+    };
+    let message = format!("{subject} is {verdict}: {why}");
     let is_news = said.is_none_or(|said| said.reason != reason && said.reason != "InUse");
     set_condition(&mut turn.status.conditions, APPROVED, (truth, reason, &message), turn.time.now);
     if truth == Truth::False && is_news {
