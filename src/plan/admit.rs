@@ -123,6 +123,9 @@ fn consider_personal<'a>(
         return false;
     }
     if !waits.is_empty() {
+        if keeps_its_turn(turn, &waits) {
+            limits.admit(turn.case, want);
+        }
         keep_waiting(turn, action, waits);
     } else if may_replace {
         step::give_way(turn, &action.meta.name);
@@ -130,6 +133,15 @@ fn consider_personal<'a>(
         start(turn, limits, action, grant);
     }
     true
+}
+
+/// Whether a request that waits for a read holds its place in the budget. Otherwise the quickest BMC
+/// would decide the order of a roll. Hosts in trouble are planned first, so no repair is held up.
+fn keeps_its_turn(turn: &Turn<'_>, waits: &[Waiting]) -> bool {
+    let (case, is_read) = (turn.case, |wait: &Waiting| wait.reason == Reason::NotChecked);
+    let is_stuck =
+        || case.host.status.waiting.iter().any(is_read) && turn.time.passed(case.changed, PATIENCE);
+    waits.iter().all(is_read) && !case.is_in_trouble() && !is_stuck()
 }
 
 /// Why waiting will not help a person's request.
@@ -272,4 +284,74 @@ fn start<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>, action: &Action, gran
         action: Some((&action.meta).into()),
         ..Premises::default()
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::{
+        model::{Host, Meta, Node, NodeLease, Truth},
+        observe::{Change, Contact, Event, Snapshot},
+        plan::{
+            fixture::{NOW, leader_of, meta},
+            plan,
+        },
+    };
+
+    /// A host whose BMC is being read, and a request to reboot it.
+    fn asked_to_reboot(index: usize, cordoned: bool) -> [Event; 3] {
+        let (meta, conditions) = (meta(index), vec![("Ready".into(), Truth::True)]);
+        let stamp = [(names::FIRST_UID, &*meta.uid)].into_iter().collect();
+        let action = Action {
+            meta: Meta { annotations: stamp, ..meta.clone() },
+            spec: ActionSpec { host: meta.name.clone(), ..ActionSpec::default() },
+            ..Action::default()
+        };
+        let mut host = Host { meta: meta.clone(), ..Host::default() };
+        host.status.waiting =
+            vec![Waiting { reason: Reason::NotChecked, message: String::new(), remedy: String::new() }];
+        [
+            Event::Action(Change::Listed(Box::new(action))),
+            Event::Host(Change::Listed(Box::new(host))),
+            Event::Node(Change::Listed(Box::new(Node { meta, conditions, cordoned, ..Node::default() }))),
+        ]
+    }
+
+    fn two_requests(second_is_cordoned: bool) -> Snapshot {
+        leader_of(asked_to_reboot(0, false).into_iter().chain(asked_to_reboot(1, second_is_cordoned)))
+    }
+
+    /// Who waits for the budget, just after the heartbeats of the first so many.
+    fn waiting_for_budget(snapshot: &mut Snapshot, heard: usize, now: Timestamp) -> Vec<String> {
+        snapshot.apply(Event::Contact(Contact { term_ends: Some(now + secs(10)), alone: false }), now);
+        for node in (0..heard).map(|index| meta(index).name) {
+            let (version, renewed) = (now.as_second() as u64, now.to_string());
+            let lease = NodeLease { node, version, renewed, duration: secs(40) };
+            snapshot.apply(Event::Lease(Change::Seen(Box::new(lease))), now);
+        }
+        let waits = |effect| match effect {
+            Effect::Record(action, status) => {
+                status.waiting.iter().any(|wait| wait.reason == Reason::Budget).then_some(action.name)
+            }
+            _ => None,
+        };
+        plan(snapshot, now).effects.into_iter().filter_map(waits).collect()
+    }
+
+    #[test]
+    fn a_host_that_uses_up_the_budget_goes_first_but_not_for_a_late_heartbeat() {
+        assert_eq!(waiting_for_budget(&mut two_requests(true), 2, NOW), [meta(0).name]);
+        assert_eq!(waiting_for_budget(&mut two_requests(true), 1, NOW), [meta(0).name, meta(1).name]);
+    }
+
+    #[test]
+    fn a_read_that_never_ends_holds_up_the_next_host_for_two_minutes() {
+        let mut snapshot = two_requests(false);
+        for second in (0..130).step_by(2) {
+            let waiting = waiting_for_budget(&mut snapshot, 2, NOW + secs(second));
+            assert_eq!(waiting, Vec::from_iter((second < 120).then(|| meta(1).name)), "after {second} s");
+        }
+    }
 }

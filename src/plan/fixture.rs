@@ -1,4 +1,4 @@
-//! Snapshots of fleets that are larger than the simulation's.
+//! Snapshots for the planner's unit tests.
 
 use std::time::Duration;
 

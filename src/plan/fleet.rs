@@ -94,6 +94,11 @@ impl<'a> Case<'a> {
         self.life.is_missing() || self.symptom.is_some() || self.node().is_some_and(|node| !node.is_ready())
     }
 
+    /// Its heartbeat is a little late, or not heard yet, and nothing else speaks against it.
+    pub(super) fn is_unheard(&self) -> bool {
+        self.binding.node.is_some() && !self.life.beating && !self.is_in_trouble()
+    }
+
     pub(super) fn last_beat(&self) -> Option<Timestamp> {
         self.beats?.last
     }

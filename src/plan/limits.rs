@@ -125,7 +125,7 @@ impl<'a> Limits<'a> {
         self.groups.entry(group_key(case)).or_default()
     }
 
-    /// Counts an action that starts in this plan.
+    /// Counts an action that starts in this plan, or that waits only for a read.
     pub(super) fn admit(&mut self, case: &'a Case<'a>, want: Want) {
         if !want.takes_down() {
             return;
@@ -216,9 +216,13 @@ impl<'a> Limits<'a> {
         // Sick hosts would block each other for ever if they counted as unavailable.
         let counted = if case.is_in_trouble() { &group.working } else { &group.unavailable };
         let mut others = counted.iter().filter(|other| other.name() != case.name());
-        others.clone().nth(allowed - 1)?;
+        let is_used_up = others.clone().nth(allowed - 1).is_some();
+        // Its own late heartbeat may be all that the hosts ahead of it wait for.
+        if !(is_used_up || (case.is_unheard() && group.queue > 0)) {
+            return None;
+        }
         group.queue += 1;
-        if group.queue > TOLD_IN_FULL && !case.is_in_trouble() {
+        if !is_used_up || (group.queue > TOLD_IN_FULL && !case.is_in_trouble()) {
             return Some(turn.reason(
                 Reason::Budget,
                 format!("maxUnavailable is {max}, and other hosts are ahead of it"),

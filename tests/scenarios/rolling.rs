@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use powerhand::{
     api::{PowerAction, PowerPolicy},
     mock::{
-        KubeletSettings, UNREADY,
+        KubeletSettings, RedfishFault, UNREADY,
         Write::{ForceOff, On, Shutdown},
         fleet::manifest,
     },
@@ -32,6 +32,7 @@ scenarios!(
 scenarios!(embedded only:
     forty_hosts_go_through_within_the_budget_and_the_control_plane_last,
     one_failure_cancels_the_rest,
+    a_host_keeps_its_turn_while_its_bmc_is_read_but_not_once_that_fails,
     a_person_can_cancel_and_the_host_that_is_off_is_turned_on,
     a_live_member_stays_up_without_a_healthy_majority,
     a_cordoned_host_uses_up_the_budget_but_force_passes_it,
@@ -145,6 +146,21 @@ async fn one_failure_cancels_the_rest(world: &mut World) {
     world.pass(0).await;
     assert_eq!(world.phases(), [Phase::Failed, Phase::Cancelled, Phase::Cancelled].map(Some));
     assert_eq!(world.commanded(), ["node-1"]);
+}
+
+async fn a_host_keeps_its_turn_while_its_bmc_is_read_but_not_once_that_fails(world: &mut World) {
+    world.start(2, json!({})).await;
+    world.server("node-1").bmc.redfish().unwrap().set_fault(RedfishFault::Hang, true);
+    let first = world.reboot("node-1", json!({})).await;
+    world.until_waiting("node-1", Reason::NotChecked).await;
+
+    let second = world.reboot("node-2", json!({})).await;
+
+    assert!(world.until_waiting("node-2", Reason::Budget).await.message.contains("node-1"));
+    assert_eq!(world.until_finished(&second).await, Phase::Succeeded);
+    assert_eq!(world.until_finished(&first).await, Phase::Failed);
+    assert!(world.action(&first).message.unwrap().contains("its next boot cannot be checked"));
+    assert_eq!(world.commanded(), ["node-2"]);
 }
 
 async fn a_person_can_cancel_and_the_host_that_is_off_is_turned_on(world: &mut World) {
