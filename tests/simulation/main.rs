@@ -47,9 +47,14 @@ fn seeds() -> Range<u64> {
     }
 }
 
-fn run(seed: u64) -> Result<Tally, String> {
+/// `POWERHAND_HOSTS` gives each of those seeds a fleet of that size.
+fn hosts() -> Option<usize> {
+    std::env::var("POWERHAND_HOSTS").ok().map(|text| text.parse().expect("POWERHAND_HOSTS is a number"))
+}
+
+fn run(seed: u64, hosts: Option<usize>) -> Result<Tally, String> {
     let outcome = catch_unwind(|| {
-        let mut world = World::new(seed, None, false);
+        let mut world = World::new(seed, hosts, false);
         world.run().map(|()| world.ledger.tally)
     });
     outcome.unwrap_or(Err("panic".into()))
@@ -68,16 +73,16 @@ fn shorten(lines: &[String]) -> String {
 
 #[test]
 fn the_promises_hold_whatever_goes_wrong() {
-    let (seeds, began) = (seeds(), Instant::now());
+    let (seeds, hosts, began) = (seeds(), hosts(), Instant::now());
     if seeds.end - seeds.start == 1 {
-        let (verdict, lines) = trace(World::new(seeds.start, None, true));
+        let (verdict, lines) = trace(World::new(seeds.start, hosts, true));
         println!("{}", lines.join("\n"));
         return verdict.unwrap();
     }
     let stops_early = std::env::var_os("POWERHAND_KEEP_GOING").is_none();
     let (mut total, mut failures) = (Tally::default(), BTreeMap::<String, Vec<u64>>::new());
     for seed in seeds.clone() {
-        match run(seed) {
+        match run(seed, hosts) {
             Ok(tally) => total += tally,
             Err(message) => failures.entry(message).or_default().push(seed),
         }
@@ -92,7 +97,7 @@ fn the_promises_hold_whatever_goes_wrong() {
         println!("{} failed, such as {:?}: {message}", seeds.len(), &seeds[..seeds.len().min(5)]);
     }
     if let Some(seed) = failures.values().map(|seeds| seeds[0]).min() {
-        let (verdict, lines) = trace(World::new(seed, None, true));
+        let (verdict, lines) = trace(World::new(seed, hosts, true));
         panic!("{}\n{verdict:?}; POWERHAND_SEEDS={seed} prints the whole trace", shorten(&lines));
     }
     let Tally { commands, evacuations, installs, .. } = total;
@@ -105,14 +110,17 @@ fn the_promises_hold_whatever_goes_wrong() {
 #[test]
 fn the_promises_hold_where_long_runs_found_rare_faults() {
     for &seed in RARE {
-        assert_eq!(run(seed).map(drop), Ok(()), "seed {seed}");
+        assert_eq!(run(seed, None).map(drop), Ok(()), "seed {seed}");
     }
 }
 
+/// Over 256 hosts, those at rest take turns and routine work queues.
 #[test]
-fn the_promises_hold_for_two_hundred_hosts() {
-    let (verdict, lines) = trace(World::new(1, Some(200), true));
-    assert_eq!(verdict, Ok(()), "{}", shorten(&lines));
+fn the_promises_hold_in_large_fleets() {
+    for (seed, hosts) in [(1, 200), (0, 300), (3, 300), (14, 300), (15, 300)] {
+        let (verdict, lines) = trace(World::new(seed, Some(hosts), true));
+        assert_eq!(verdict, Ok(()), "seed {seed} with {hosts} hosts: {}", shorten(&lines));
+    }
 }
 
 #[test]
