@@ -262,6 +262,7 @@ spec:
         type: object
     selectableFields:
     - jsonPath: .spec.host
+    - jsonPath: .status.phase
     served: true
     storage: true
     subresources:

@@ -62,6 +62,7 @@ pub struct PowerPolicySpec(pub PolicySpec);
     category = "powerhand",
     status = "ActionStatus",
     selectable = ".spec.host",
+    selectable = ".status.phase",
     doc = "A request to change one host's power, and then its record. Delete it to cancel it.",
     printcolumn(name = "Host", type_ = "string", json_path = ".spec.host"),
     printcolumn(name = "Type", type_ = "string", json_path = ".spec.type"),

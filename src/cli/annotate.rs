@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 
 use super::{connect::Connection, follow::until, output::plain, select::Hosts};
 use crate::{
-    cluster::{Cluster, Kind, found},
+    cluster::{Actions, Cluster, Kind, found},
     model::{Action, ActionType, Host, Meta, Policy, Power, names},
 };
 
@@ -170,17 +170,15 @@ pub(super) async fn confirm_off(args: Args) -> anyhow::Result<ExitCode> {
 
 pub(super) async fn approve(args: ApproveArgs) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
-    let all = cluster.list::<Action>().await?;
+    let all = cluster.actions(Actions::Unfinished).await?;
     let mut chosen = Vec::new();
     for name in &args.actions {
         let name = name.trim_start_matches("poweraction/");
-        let asks = |action: &&Action| {
-            action.spec.host == name && action.spec.cause.is_some() && !action.status.is_finished()
-        };
+        let asks = |action: &&Action| action.spec.host == name && action.spec.cause.is_some();
         let action = all.iter().find(|action| action.meta.name == name).or_else(|| all.iter().find(asks));
         let action = action.with_context(|| {
             format!(
-                "{name:?} is no action, nor a host with one that waits; `kubectl get poweractions` lists them"
+                "{name:?} is no action that waits, nor a host with one; `kubectl get poweractions` lists them"
             )
         })?;
         if action.spec.kind == ActionType::Reprovision {
@@ -188,9 +186,6 @@ pub(super) async fn approve(args: ApproveArgs) -> anyhow::Result<ExitCode> {
                 "this never permits a reinstall; for that: powerhand reprovision {}",
                 plain(&action.spec.host)
             );
-        }
-        if action.status.is_finished() {
-            bail!("{name} is over already: {}", action.status.message.as_deref().unwrap_or_default());
         }
         chosen.push(action);
     }

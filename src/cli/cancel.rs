@@ -6,7 +6,7 @@ use anyhow::bail;
 
 use super::{connect::Connection, select::Hosts};
 use crate::{
-    cluster::found,
+    cluster::{Actions, found},
     model::{Action, Phase, names},
 };
 
@@ -25,7 +25,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
     let hosts = if args.batch.is_some() { Vec::new() } else { args.hosts.read_some(&cluster).await? };
     let hosts: std::collections::HashSet<&str> = hosts.iter().map(|host| &*host.meta.name).collect();
-    let mut actions = cluster.list::<Action>().await?;
+    let mut actions =
+        cluster.actions(args.batch.as_deref().map_or(Actions::Unfinished, Actions::InBatch)).await?;
     actions.retain(|action| match &args.batch {
         Some(batch) => action.meta.labels.get(names::BATCH) == Some(batch),
         None => hosts.contains(&*action.spec.host),

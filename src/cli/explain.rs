@@ -10,7 +10,10 @@ use super::{
     select::host_named,
     story,
 };
-use crate::model::{Host, Truth};
+use crate::{
+    cluster::Actions,
+    model::{Host, Truth},
+};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -27,7 +30,7 @@ fn local(time: Timestamp) -> String {
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
     let host = host_named(&cluster, &args.host).await?;
-    let actions = cluster.actions_of(&host.meta.name).await?;
+    let actions = cluster.actions(Actions::Of(&host.meta.name)).await?;
     let (status, recent) = (&host.status, story::recent_actions(&host, &actions));
 
     print!("{}", story::staleness(&cluster).await);

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::Context;
+use futures::StreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{
@@ -16,8 +17,8 @@ use super::{
     output::{self, plain},
 };
 use crate::{
-    cluster::Cluster,
-    model::{Action, Host, Phase, Waiting},
+    cluster::{Actions, Cluster},
+    model::{Action, Host, Phase, Waiting, names},
 };
 
 const GATHER: Duration = Duration::from_millis(100);
@@ -40,11 +41,16 @@ pub(super) async fn follow(cluster: &Cluster, actions: &[Action]) -> anyhow::Res
     bar.enable_steady_tick(GATHER);
     let mut open: BTreeMap<&str, (&Action, Told)> =
         actions.iter().map(|made| (&*made.meta.name, (made, Told::default()))).collect();
-    let (mut live, mut all_succeeded, mut warn_at) =
-        (Live::<Action>::new(cluster), true, Some(Instant::now() + NO_CONTROLLER));
+    let batch = actions.first().and_then(|first| first.meta.labels.get(names::BATCH));
+    let which = match actions {
+        [only] => Actions::Of(&only.spec.host),
+        _ => batch.map_or(Actions::All, Actions::InBatch),
+    };
+    let mut live = Live::following(cluster.watch_actions(which).boxed());
+    let (mut all_succeeded, mut warn_at) = (true, Some(Instant::now() + NO_CONTROLLER));
     while !open.is_empty() {
         match tokio::time::timeout(NO_CONTROLLER, live.changed(GATHER)).await {
-            Ok(Err(error)) if matches!(error.code, Some(401 | 403)) => return Err(error.into()),
+            Ok(Err(error)) if error.is_refusal() => return Err(error.into()),
             // The API server may be on the host that is being rebooted.
             Ok(Err(error)) => bar.set_message(error.to_string()),
             Ok(Ok(())) | Err(_) => {}

@@ -25,15 +25,12 @@ pub(super) struct Live<K> {
 
 impl<K: Kind + Object> Live<K> {
     pub(super) fn new(cluster: &Cluster) -> Self {
+        Self::following(cluster.watch(None).boxed())
+    }
+
+    pub(super) fn following(watch: BoxStream<'static, Result<Watched<K>, Error>>) -> Self {
         let (objects, listing) = Default::default();
-        Self {
-            watch: cluster.watch(None).boxed(),
-            objects,
-            listing,
-            listed: false,
-            due: None,
-            retry: Instant::now(),
-        }
+        Self { watch, objects, listing, listed: false, due: None, retry: Instant::now() }
     }
 
     pub(super) fn is_listed(&self) -> bool {

@@ -11,7 +11,10 @@ use super::{
     power::request,
     select::host_named,
 };
-use crate::model::{APPROVED, Action, ActionSpec, ActionType, Host, Offer, Tags, Truth, names};
+use crate::{
+    cluster::Actions,
+    model::{APPROVED, Action, ActionSpec, ActionType, Host, Offer, Tags, Truth, names},
+};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -42,7 +45,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             "{name} has no spec.reprovision, so it cannot be reinstalled; to say how: kubectl edit pbmh {name}"
         );
     }
-    let before = cluster.actions_of(name).await?;
+    let before = cluster.actions(Actions::Of(name)).await?;
     let is_reinstall = |action: &&Action| action.spec.kind == ActionType::Reprovision;
     let requested = before.iter().filter(is_reinstall).find(|action| !action.status.is_finished());
     if let Some(run) = host.status.action.as_ref().filter(|run| run.kind == ActionType::Reprovision) {
@@ -85,7 +88,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
                 bail!("the token {}", answer.message)
             }
             Some(_) => Ok(cluster
-                .actions_of(name)
+                .actions(Actions::Of(name))
                 .await?
                 .into_iter()
                 .find(|action| is_reinstall(&action) && is_new(action))),

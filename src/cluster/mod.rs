@@ -3,6 +3,7 @@
 //! Each call has a time limit and is made once. Retrying is the planner's job: kube's own retry
 //! would sit on a refused eviction for minutes.
 
+mod actions;
 mod election;
 mod events;
 mod kinds;
@@ -17,6 +18,7 @@ mod wire;
 
 use std::time::Duration;
 
+pub use actions::Actions;
 pub use election::*;
 pub use kinds::Kind;
 pub use neighbours::*;
@@ -67,6 +69,11 @@ impl Error {
     /// The object is not there.
     pub fn is_not_found(&self) -> bool {
         self.code == Some(404)
+    }
+
+    /// The caller is not known, or has no right to this.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.code, Some(401 | 403))
     }
 
     /// The object is not the one, or the version, that was expected.

@@ -35,14 +35,14 @@ fn doing<K: Kind>(verb: &str, path: &str) -> impl FnOnce() -> String {
     move || format!("{verb} the {} {path}", K::resource().kind)
 }
 
-/// Lists page by page, and keeps what `keep` makes of each object.
+/// Lists page by page, in small ones unless `params` has a limit, and keeps what `keep` makes of each object.
 pub(super) async fn pages<W: kube::Resource + Clone + std::fmt::Debug + DeserializeOwned, T>(
     api: Api<W>,
     plural: &str,
     params: ListParams,
     keep: impl Fn(W) -> Option<T>,
 ) -> Result<Vec<T>, Error> {
-    let (mut params, mut all) = (params.limit(PAGE), Vec::new());
+    let (mut params, mut all) = (ListParams { limit: params.limit.or(Some(PAGE)), ..params }, Vec::new());
     loop {
         let page = call(|| format!("list {plural}"), api.list(&params)).await?;
         all.extend(page.items.into_iter().filter_map(&keep));
@@ -89,11 +89,6 @@ impl Cluster {
         Ok(all.into_iter().map(K::from_wire).collect())
     }
 
-    /// The actions of one host.
-    pub async fn actions_of(&self, host: &str) -> Result<Vec<Action>, Error> {
-        self.list_where(ListParams::default().fields(&format!("spec.host={host}"))).await
-    }
-
     pub(super) async fn list_where<K: Kind>(&self, params: ListParams) -> Result<Vec<K>, Error> {
         pages(self.api::<K>(None), &K::resource().plural, params, |wire| Some(K::from_wire(wire))).await
     }
@@ -103,7 +98,15 @@ impl Cluster {
         &self,
         namespace: Option<&str>,
     ) -> impl Stream<Item = Result<Watched<K>, Error>> + Send + use<K> {
-        let mut config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
+        self.watch_where(namespace, watcher::Config::default())
+    }
+
+    pub(super) fn watch_where<K: Kind>(
+        &self,
+        namespace: Option<&str>,
+        selectors: watcher::Config,
+    ) -> impl Stream<Item = Result<Watched<K>, Error>> + Send + use<K> {
+        let mut config = selectors.page_size(PAGE).timeout(WATCH_SECONDS);
         if self.may_use_cache {
             config = watcher::Config { page_size: None, ..config.any_semantic() };
         }
