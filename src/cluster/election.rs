@@ -50,6 +50,13 @@ impl From<Lease> for LeaderLease {
     }
 }
 
+impl LeaderLease {
+    /// How long ago its holder renewed it, if it has one.
+    pub(super) fn silent_for(&self) -> Option<Duration> {
+        self.holder.as_ref().and(self.renewed).map(|time| elapsed(time, jiff::Timestamp::now()))
+    }
+}
+
 impl Cluster {
     /// Reads the leader's Lease.
     pub async fn leader_lease(&self, namespace: &str) -> Result<LeaderLease, Error> {
@@ -65,12 +72,9 @@ impl Cluster {
             names::LEADER_LEASE,
             names::NODE_LEASES
         ));
-        let renewal = |lease: Lease| {
-            let lease = LeaderLease::from(lease);
-            lease.holder.and(lease.renewed)
-        };
-        let renewals = pages(Api::all(self.client.clone()), "leases", params, renewal).await?;
-        Ok(renewals.into_iter().any(|time| elapsed(time, jiff::Timestamp::now()) <= LEADER_SILENCE))
+        let silence = |lease: Lease| LeaderLease::from(lease).silent_for();
+        let silences = pages(Api::all(self.client.clone()), "leases", params, silence).await?;
+        Ok(silences.into_iter().any(|silence| silence <= LEADER_SILENCE))
     }
 
     /// Writes the leader's Lease, if it is still at its version.

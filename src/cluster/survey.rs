@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use futures::future::try_join_all;
+use futures::{TryFutureExt, future::try_join_all};
 use k8s_openapi::api::{
     admissionregistration::v1::ValidatingAdmissionPolicyBinding,
     apps::v1::Deployment,
@@ -25,13 +25,15 @@ use super::{
 };
 use crate::{
     api,
-    model::{Host, Meta, Node, Policy, Selector, elapsed, names},
+    model::{Host, Meta, Node, Policy, Selector, names},
 };
 
 /// The name of the Deployment and of its ServiceAccount.
 const CONTROLLER: &str = "powerhand";
 const APPROVAL_BINDING: &str = "powerhand-approval";
 const SHIPPED_RBAC: &str = include_str!("../../deploy/base/controller-rbac.yaml");
+/// Their metadata is small, and there may be 150,000.
+const PODS_IN_PAGE: u32 = 5000;
 const BETAS: &[&str] = &["v1beta2", "v1beta1"];
 
 /// Something that the user may not be allowed to read.
@@ -121,7 +123,7 @@ impl Cluster {
             denied,
             approval,
             may_approve,
-            lease,
+            leader_silent_for,
             deployment,
             guard,
             standing,
@@ -133,7 +135,8 @@ impl Cluster {
             self.denied(namespace),
             call(|| "read the approval policy".into(), bindings.get_opt(APPROVAL_BINDING)),
             self.controller_may(namespace, approving),
-            self.leader_lease(namespace),
+            // Timed at once, since the lists may take minutes.
+            self.leader_lease(namespace).map_ok(|lease| lease.silent_for()),
             call(|| "read the controller's Deployment".into(), deployments.get_opt(CONTROLLER)),
             self.has_guard(),
             self.standing_approvals(),
@@ -142,7 +145,6 @@ impl Cluster {
             self.bare_pods(),
         );
         let (hosts, policies, nodes) = fleet?;
-        let now = jiff::Timestamp::now();
         Ok(Survey {
             missing_crds,
             hosts,
@@ -151,8 +153,7 @@ impl Cluster {
             denied,
             approval_enforced: approval.map(|binding| binding.is_some()),
             controller_may_approve: may_approve,
-            leader_silent_for: lease
-                .map(|lease| lease.holder.and(lease.renewed).map(|time| elapsed(time, now))),
+            leader_silent_for,
             ready_replicas: deployment
                 .map(|found| found.and_then(|it| it.status?.ready_replicas).unwrap_or(0)),
             guard_installed: guard,
@@ -253,8 +254,9 @@ impl Cluster {
     }
 
     async fn bare_pods(&self) -> Seen<Vec<String>> {
-        let running =
-            ListParams::default().fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed");
+        let running = ListParams::default()
+            .fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed")
+            .limit(PODS_IN_PAGE);
         let bare = |pod: PartialObjectMeta<Pod>| {
             let controlled =
                 pod.metadata.owner_references.iter().flatten().any(|owner| owner.controller == Some(true));
