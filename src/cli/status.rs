@@ -18,7 +18,10 @@ use super::{
     select::Hosts,
     story,
 };
-use crate::model::{Host, Policy, printable};
+use crate::{
+    cluster::Cluster,
+    model::{Host, Policy, printable},
+};
 
 /// With its headings, this many rows fit a terminal of 24 lines.
 const ROWS: usize = 12;
@@ -54,7 +57,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let for_show = cluster.for_show();
     let policies = async { Ok(cluster.list::<Policy>().await?) };
     let (hosts, policies) = tokio::try_join!(args.hosts.read(&for_show), policies)?;
-    let mut staleness = story::staleness(&cluster).await;
+    let mut staleness = look_for_leader(&cluster, args.output, "").await;
     let mut shown = render(&args, staleness, hosts.iter().collect(), policies.iter().collect())?;
     let redraws = args.watch && args.output == Format::Table && io::stdout().is_terminal();
     let clear = if redraws { "\x1b[H\x1b[2J" } else { "" };
@@ -78,7 +81,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             changed = policies.changed(REDRAW) => changed,
             changed = node_changes => changed,
             _ = leader_check.tick(), if !shown.is_empty() => {
-                staleness = story::staleness(&cluster).await;
+                staleness = look_for_leader(&cluster, args.output, staleness).await;
                 Ok(())
             }
         };
@@ -105,6 +108,15 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             shown = text;
         }
     }
+}
+
+/// A table begins with the warning. The other formats have no place for it, so it goes to standard error.
+async fn look_for_leader(cluster: &Cluster, format: Format, last: &str) -> &'static str {
+    let staleness = story::staleness(cluster).await;
+    if format != Format::Table && staleness != last {
+        eprint!("{staleness}");
+    }
+    staleness
 }
 
 fn render(

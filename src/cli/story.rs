@@ -12,6 +12,7 @@ use crate::{
 pub(super) async fn staleness(cluster: &Cluster) -> &'static str {
     match cluster.has_leader().await {
         Ok(false) => "No controller leads, so this may be out of date. To see why: powerhand doctor\n",
+        Err(error) if !error.is_refusal() => "The cluster does not answer, so this may be out of date.\n",
         Ok(true) | Err(_) => "",
     }
 }

@@ -4,10 +4,10 @@ use kube::config::Kubeconfig;
 use powerhand::model::{HostState, Reason};
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, World};
+use crate::harness::{Cluster, Line, World, over_a_line};
 
 scenarios!(status_shows_the_fleet_and_follows_it, an_operator_is_told_while_no_controller_leads);
-scenarios!(embedded only: status_sums_up_a_large_fleet, explain_tells_an_incident_and_passes_on_no_escape_sequence);
+scenarios!(embedded only: status_says_when_the_cluster_stops_answering, status_sums_up_a_large_fleet, explain_tells_an_incident_and_passes_on_no_escape_sequence);
 
 async fn status_shows_the_fleet_and_follows_it(world: &mut World) {
     world.start(3, json!({})).await;
@@ -57,12 +57,25 @@ async fn an_operator_is_told_while_no_controller_leads(world: &mut World) {
 
     assert!(world.powerhand(&["status", &operator]).await.starts_with("No controller leads"));
     assert!(world.powerhand(&["explain", "node-1", &operator]).await.starts_with("No controller leads"));
+    let json = world.try_powerhand(&["status", "-o", "json", &operator]).await;
+    assert!(json.stderr.starts_with("No controller leads") && json.stdout.starts_with('{'), "{json:?}");
 
     world.start_controller();
     world.until_state("node-1", HostState::Healthy).await;
     assert!(world.powerhand(&["status", &operator]).await.starts_with("1 host: 1 Healthy"));
     let preview = world.powerhand(&["reboot", "node-1", "--dry-run", &operator]).await;
     assert!(preview.contains("node-1") && preview.contains("may not list pods") == real, "{preview}");
+}
+
+async fn status_says_when_the_cluster_stops_answering(world: &mut World) {
+    world.start(1, json!({})).await;
+    let (config, line) = over_a_line(Kubeconfig::read_from(world.kubeconfig()).unwrap()).await;
+    let watch = world.spawn(&["status", "--watch", &format!("--kubeconfig={}", config.path().display())]);
+    world.until("it has shown the fleet", |_| watch.log().contains("1 host: 1 Healthy")).await;
+
+    line.send_replace(Line::Stalled);
+
+    world.until("it says so", |_| watch.log().contains("The cluster does not answer")).await;
 }
 
 async fn status_sums_up_a_large_fleet(world: &mut World) {

@@ -13,6 +13,7 @@
 
 mod binary;
 mod control_plane;
+mod line;
 mod link;
 mod observe;
 mod pool;
@@ -22,6 +23,7 @@ mod world;
 
 pub use binary::*;
 pub use control_plane::*;
+pub use line::*;
 pub use link::*;
 pub use pool::turn;
 pub use replica::*;

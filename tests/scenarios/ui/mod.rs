@@ -15,9 +15,9 @@ use serde_json::{Value, json};
 
 use self::{
     browser::{Browser, http},
-    viewer::{Line, Viewer},
+    viewer::Viewer,
 };
-use crate::harness::World;
+use crate::harness::{Line, World};
 
 const MARKUP: &str = r#"<img src=x onerror=alert(1)></p><script>alert("2")</script>&amp;"#;
 

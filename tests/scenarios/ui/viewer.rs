@@ -5,43 +5,18 @@ use std::process::Stdio;
 use kube::config::Kubeconfig;
 use tempfile::NamedTempFile;
 use tokio::{
-    io::{AsyncBufReadExt, BufReader, copy_bidirectional},
-    net::{TcpListener, TcpStream},
+    io::{AsyncBufReadExt, BufReader},
     process::Child,
     sync::watch,
 };
-use url::Url;
 
-use crate::harness::{Cluster, World};
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Line {
-    Up,
-    /// Connections are closed.
-    Cut,
-    /// They stay open, and carry nothing.
-    Stalled,
-}
+use crate::harness::{Cluster, Line, World, over_a_line};
 
 pub(super) struct Viewer {
     pub url: String,
     pub line: watch::Sender<Line>,
     pub process: Child,
     _kubeconfig: NamedTempFile,
-}
-
-async fn relay(listener: TcpListener, server: String, line: watch::Receiver<Line>) {
-    while let Ok((mut client, _)) = listener.accept().await {
-        let (mut line, mut server) = (line.clone(), TcpStream::connect(&server).await.unwrap());
-        tokio::spawn(async move {
-            tokio::select! {
-                biased;
-                _ = line.wait_for(|line| *line != Line::Up) => {}
-                _ = copy_bidirectional(&mut client, &mut server) => return,
-            }
-            let _ = line.wait_for(|line| *line != Line::Stalled).await;
-        });
-    }
 }
 
 impl Viewer {
@@ -53,16 +28,7 @@ impl Viewer {
             world.kubectl(&bind, "").await.unwrap();
             config.auth_infos[0].auth_info.as_mut().unwrap().impersonate = Some("vera".into());
         }
-        let server = config.clusters[0].cluster.as_mut().unwrap().server.as_mut().unwrap();
-        let mut url = Url::parse(server).unwrap();
-        let listener = TcpListener::bind((url.host_str().unwrap(), 0)).await.unwrap();
-        let (line, target) = (watch::Sender::new(Line::Up), url.authority().to_owned());
-        url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
-        *server = url.into();
-        tokio::spawn(relay(listener, target, line.subscribe()));
-
-        let kubeconfig = NamedTempFile::new().unwrap();
-        serde_json::to_writer(&kubeconfig, &config).unwrap();
+        let (kubeconfig, line) = over_a_line(config).await;
         let mut command = world.command(&["ui", "--listen", "0"]);
         let mut process =
             command.env("KUBECONFIG", kubeconfig.path()).stdout(Stdio::piped()).spawn().unwrap();
