@@ -65,7 +65,13 @@ fn start_log(format: LogFormat, level: Level) {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     start_log(args.log_format, args.log_level);
-    rlimit::increase_nofile_limit(controller::OPEN_FILES).context("cannot raise the limit on open files")?;
+    let wanted = controller::OPEN_FILES;
+    let granted = rlimit::increase_nofile_limit(wanted).context("cannot raise the limit on open files")?;
+    if granted < wanted {
+        tracing::warn!(
+            "only {granted} files may be open, too few if hundreds of hosts fail together; raise the hard limit to {wanted}"
+        );
+    }
     let stop = on_signal()?;
     let config = args.connection.config().await?;
     let client = cluster::client(config.clone())?;

@@ -20,7 +20,7 @@ async fn the_demo_tells_its_story_and_can_be_kept_running() {
     });
     let kubeconfig = kubeconfig.unwrap_or_else(|| panic!("it ended early:\n{story}"));
     let status = Command::new(BINARY).args(["explain", "node-2"]).env("KUBECONFIG", &kubeconfig).output();
-    Command::new("sh").args(["-c", &format!("kill -INT {}", demo.id())]).status().unwrap();
+    Command::new("sh").args(["-c", &format!("kill -TERM {}", demo.id())]).status().unwrap();
     lines.for_each(drop);
 
     assert!(demo.wait().unwrap().success(), "{story}");

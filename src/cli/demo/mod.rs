@@ -106,12 +106,7 @@ async fn keep(kubeconfig: &Kubeconfig, timeline: &mut Timeline<'_>) -> anyhow::R
         println!("  powerhand status\n  powerhand explain node-2\n  powerhand on node-2\n");
         timeline.follow().await
     };
-    // In this order, Ctrl-C is caught by the time that it is offered.
-    tokio::select! {
-        biased;
-        caught = tokio::signal::ctrl_c() => Ok(caught?),
-        never = invitation => never,
-    }
+    super::signal::on_signal()?.run_until_cancelled(invitation).await.unwrap_or(Ok(()))
 }
 
 #[cfg(test)]

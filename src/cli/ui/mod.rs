@@ -51,10 +51,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         serving.await
     };
-    // In this order, Ctrl-C is caught by the time that it is offered.
+    let stop = super::signal::on_signal()?;
     tokio::select! {
-        biased;
-        caught = tokio::signal::ctrl_c() => caught?,
+        () = stop.cancelled() => {}
         ended = announced => ended?,
         () = watching => {}
     }
