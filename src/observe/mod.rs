@@ -2,6 +2,7 @@
 //!
 //! Whatever happens in the cluster is timed by when we saw it, never by another machine's clock.
 
+mod action;
 mod event;
 mod host;
 mod node;
@@ -11,6 +12,7 @@ mod tasks;
 
 use std::{collections::HashMap, time::Duration};
 
+pub use action::ActionNotes;
 pub use event::*;
 pub use host::*;
 use jiff::Timestamp;
@@ -49,7 +51,7 @@ pub struct Snapshot {
     /// The policies.
     pub policies: Table<Policy, ()>,
     /// The actions.
-    pub actions: Table<Action, ()>,
+    pub actions: Table<Action, ActionNotes>,
     /// The remediations.
     pub remediations: Table<Remediation, ()>,
     /// The Secrets of our namespace, without their contents.
@@ -110,12 +112,13 @@ impl Snapshot {
                 return self.hosts.fold(change, now, |notes, old, new| notes.see(old, new, now));
             }
             Event::Policy(change) => return self.policies.fold(change, now, |(), _, _| true),
-            Event::Action(change) => return self.actions.fold(change, now, |(), _, _| true),
+            Event::Action(change) => return self.actions.fold(change, now, ActionNotes::see),
             Event::Remediation(change) => return self.remediations.fold(change, now, |(), _, _| true),
             Event::Secret(change) => self.fold_secret(change, now),
             Event::Contact(contact) => {
                 self.pods.retain(|_, pods| elapsed(pods.at, now) < KEEP_PODS);
                 self.tasks.forget_old_failures(now);
+                action::abridge_old(&mut self.actions, now);
                 return self.sight.contact(contact, now);
             }
             Event::Nonce(nonce) => {

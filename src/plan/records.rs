@@ -7,24 +7,25 @@ use jiff::Timestamp;
 use super::{
     Effect,
     fleet::{Case, Fleet},
-    time::secs,
+    time::{comes_round, secs},
 };
 use crate::{
     model::{Action, ActionStatus, Entry, Milestone, Phase, Running, Step, Waiting, names, printable},
-    observe::{Row, Snapshot},
+    observe::{ActionNotes, Row, Snapshot},
 };
 
 const KEPT_PER_HOST: usize = 20;
+/// A large fleet's finished actions are too many to count in every plan.
+const PRUNING_ROUND: Duration = secs(60);
 /// An action may be applied a moment before its host, and two watches are never quite in step.
 const HOST_GRACE: Duration = secs(15);
 
-type ActionRow = Row<Action, ()>;
+pub(super) type ActionRow = Row<Action, ActionNotes>;
 
 #[derive(Default)]
 struct OfHost<'a> {
     /// Oldest first.
     waiting: Vec<&'a ActionRow>,
-    finished: Vec<&'a ActionRow>,
     unstamped: bool,
 }
 
@@ -38,6 +39,8 @@ struct Batch<'a> {
 
 /// The actions, by host and by batch.
 pub(super) struct Requests<'a> {
+    /// All but those that are long over.
+    current: Vec<&'a ActionRow>,
     hosts: HashMap<&'a str, OfHost<'a>>,
     batches: HashMap<&'a str, Batch<'a>>,
 }
@@ -53,14 +56,15 @@ fn batch(action: &Action) -> Option<&str> {
 impl<'a> Requests<'a> {
     pub(super) fn new(snapshot: &'a Snapshot) -> Self {
         let (mut hosts, mut batches) = (HashMap::<_, OfHost<'_>>::new(), HashMap::<_, Batch<'_>>::new());
-        for row in snapshot.actions.iter() {
+        let current = Vec::from_iter(snapshot.actions.iter().filter(|row| !row.notes.abridged));
+        for &row in &current {
             let action = &*row.object;
             let host = hosts.entry(&*action.spec.host).or_default();
             let usable = action.invalid.is_none()
                 && action.meta.deleted.is_none()
                 && first_uid(action) == Some(&action.meta.uid);
             match action.status.phase {
-                _ if action.status.is_finished() => host.finished.push(row),
+                _ if action.status.is_finished() => {}
                 None | Some(Phase::Pending) if usable => host.waiting.push(row),
                 _ => host.unstamped |= first_uid(action).is_none(),
             }
@@ -77,7 +81,7 @@ impl<'a> Requests<'a> {
         for host in hosts.values_mut() {
             host.waiting.sort_by_key(|row| (row.object.meta.created, row.first_seen));
         }
-        Self { hosts, batches }
+        Self { current, hosts, batches }
     }
 
     pub(super) fn waiting_for(&self, host: &str) -> &[&'a ActionRow] {
@@ -143,12 +147,20 @@ pub(super) fn ended(action: &Action, phase: Phase, message: &str, now: Timestamp
 }
 
 pub(super) fn keep(fleet: &Fleet<'_>, effects: &mut Vec<Effect>) {
-    for row in fleet.snapshot.actions.iter() {
-        effects.extend(follow(fleet, row));
+    effects.extend(fleet.requests.current.iter().filter_map(|row| follow(fleet, row)));
+    let Fleet { snapshot, time, .. } = fleet;
+    if !time.is_large_fleet || comes_round(Duration::ZERO, PRUNING_ROUND, snapshot.last_plan, time.now) {
+        prune(snapshot, effects);
+    }
+}
+
+fn prune(snapshot: &Snapshot, effects: &mut Vec<Effect>) {
+    let mut hosts = HashMap::<&str, Vec<&ActionRow>>::new();
+    for row in snapshot.actions.iter().filter(|row| row.object.status.is_finished()) {
+        hosts.entry(&row.object.spec.host).or_default().push(row);
     }
     let mut old: Vec<&ActionRow> = Vec::new();
-    for host in fleet.requests.hosts.values().filter(|host| host.finished.len() > KEPT_PER_HOST) {
-        let mut finished = host.finished.clone();
+    for finished in hosts.values_mut().filter(|finished| finished.len() > KEPT_PER_HOST) {
         finished.sort_by_key(|row| (row.object.meta.created, row.object.meta.version));
         old.extend(&finished[..finished.len() - KEPT_PER_HOST]);
     }
@@ -204,5 +216,65 @@ fn copy(case: &Case<'_>, run: &Running) -> ActionStatus {
         waiting: if outcome.is_none() { case.host.status.waiting.clone() } else { Vec::new() },
         timeline: run.timeline.clone(),
         hardware_log: Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        model::{ActionSpec, Host, Meta},
+        observe::{Change, Contact, Event, News},
+        plan::{
+            fixture::{NOW, leader_of, meta},
+            plan,
+        },
+    };
+
+    fn action(index: usize, phase: Phase) -> Box<Action> {
+        let timeline = vec![Entry { time: NOW, event: Milestone::Started, message: "at once".into() }];
+        Box::new(Action {
+            meta: Meta { uid: index.to_string(), version: phase as u64, ..meta(index) },
+            spec: ActionSpec { host: meta(0).name, ..ActionSpec::default() },
+            status: ActionStatus { phase: Some(phase), timeline, ..ActionStatus::default() },
+            invalid: None,
+        })
+    }
+
+    fn hosts(count: usize) -> impl Iterator<Item = Event> {
+        (0..count)
+            .map(|index| Event::Host(Change::Listed(Box::new(Host { meta: meta(index), ..Host::default() }))))
+    }
+
+    fn plan_at(snapshot: &mut Snapshot, second: u64) -> Vec<Effect> {
+        let now = NOW + secs(second);
+        snapshot.apply(Event::Contact(Contact { term_ends: Some(now + secs(10)), alone: false }), now);
+        snapshot.apply(Event::Nonce(String::new()), now);
+        plan(snapshot, now).effects
+    }
+
+    #[test]
+    fn a_late_hardware_log_is_added_to_a_whole_record_or_not_at_all() {
+        let versions =
+            [Phase::Running, Phase::Succeeded].map(|phase| Event::Action(Change::Seen(action(7, phase))));
+        let mut snapshot = leader_of(hosts(1).chain(versions));
+        let news = News::EventLog { action: "7".into(), entries: vec!["CPU 1 is too hot".into()] };
+        snapshot.apply(Event::Learned { host: meta(0).name, news }, NOW);
+        for second in (0..620).step_by(2) {
+            let written = plan_at(&mut snapshot, second).into_iter().find_map(|effect| match effect {
+                Effect::Record(_, status) => Some((status.timeline.len(), status.hardware_log.len())),
+                _ => None,
+            });
+            assert_eq!(written, (second < 600).then_some((1, 1)), "after {second} s");
+        }
+    }
+
+    #[test]
+    fn a_large_fleet_is_pruned_once_a_minute() {
+        let records = (0..21).map(|index| Event::Action(Change::Listed(action(index, Phase::Succeeded))));
+        let mut snapshot = leader_of(hosts(300).chain(records));
+        plan_at(&mut snapshot, 0);
+        let effects = (1..=60).flat_map(|plans| plan_at(&mut snapshot, 2 * plans));
+        assert_eq!(effects.filter(|effect| matches!(effect, Effect::Prune(_))).count(), 2);
     }
 }

@@ -17,6 +17,7 @@ mod logins;
 mod manifests;
 mod monitoring;
 mod neighbours;
+mod records;
 mod reinstall;
 mod restraint;
 mod rolling;
