@@ -13,6 +13,9 @@ use crate::model::{
 /// A BMC that was gone this long may have lost power, and its machine with it.
 const OUTAGE: Duration = Duration::from_secs(30);
 
+/// Reads of the next boot follow each other within this for as long as something waits for one.
+const RUN_GAP: Duration = Duration::from_secs(240);
+
 /// What this process remembers about a host.
 #[derive(Debug, Default)]
 pub struct HostNotes {
@@ -71,9 +74,12 @@ pub struct BmcNotes {
     pub first_answer: Option<Timestamp>,
     /// When it last answered again after an outage.
     pub came_back: Option<Timestamp>,
+    /// When the first of the present run of failed reads was asked.
+    pub unreachable_since: Option<Timestamp>,
+    /// When the first of the present run of reads of the next boot failed.
+    pub boot_unread_since: Option<Timestamp>,
     /// The machine that last read Off, until it starts.
     was_off: Option<Box<Identity>>,
-    unreachable_since: Option<Timestamp>,
 }
 
 /// The results of the effects that an action has.
@@ -197,6 +203,9 @@ impl BmcNotes {
                 let value = value.as_ref().map(|reading| reading.next_boot.clone().unwrap_or_default());
                 // A failure can take so long that it would be out of date on arrival, and never be shown.
                 let at = if value.is_ok() { at } else { now };
+                let goes_on = self.next_boot.as_ref().is_some_and(|last| elapsed(last.at, now) < RUN_GAP);
+                let first = self.boot_unread_since.filter(|_| goes_on).unwrap_or(now);
+                self.boot_unread_since = value.is_err().then_some(first);
                 self.next_boot = Some(Box::new(Seen { at, value: value.map_err(Clone::clone) }));
             }
             Purpose::Power => {}

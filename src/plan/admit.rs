@@ -7,17 +7,14 @@ use super::{
     blockers::{self, Stage, Want, blockers},
     limits::Limits,
     need::{self, Need},
-    records::{self, pending},
+    records::{self, ActionRow, pending},
     reprovision, step,
     time::secs,
     turn::Turn,
 };
-use crate::{
-    model::{
-        ARMED, Action, ActionSpec, ActionType, Cause, Grant, Milestone, Mode, Phase, Reason, Running, Step,
-        Waiting, digest, names,
-    },
-    observe::Row,
+use crate::model::{
+    ARMED, Action, ActionSpec, ActionType, Cause, Grant, Milestone, Mode, Phase, Reason, Running, Step,
+    Truth, Waiting, digest, names,
 };
 
 /// A person's request fails once its BMC has been unusable for this long, so that each has an outcome.
@@ -31,7 +28,7 @@ pub(super) fn consider<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>) {
         .waiting_for(turn.case.name())
         .iter()
         .filter(|row| Some(&row.object.meta.uid) != running);
-    let (automatic, personal): (Vec<&Row<Action, ()>>, Vec<_>) =
+    let (automatic, personal): (Vec<&ActionRow>, Vec<_>) =
         requests.partition(|row| row.object.spec.cause.is_some());
     // The release of one action is stored before the next starts, so that each has its record.
     let free = running.is_none() && !turn.case.binding.leaving;
@@ -76,7 +73,7 @@ fn keep_waiting(turn: &mut Turn<'_>, action: &Action, waits: Vec<Waiting>) {
 fn consider_personal<'a>(
     turn: &mut Turn<'a>,
     limits: &mut Limits<'a>,
-    request: &Row<Action, ()>,
+    request: &ActionRow,
     free: bool,
     ahead: Option<&str>,
 ) -> bool {
@@ -123,7 +120,7 @@ fn consider_personal<'a>(
         return false;
     }
     if !waits.is_empty() {
-        if keeps_its_turn(turn, &waits) {
+        if !reinstalls && keeps_its_turn(turn, &waits) {
             limits.admit(turn.case, want);
         }
         keep_waiting(turn, action, waits);
@@ -145,7 +142,7 @@ fn keeps_its_turn(turn: &Turn<'_>, waits: &[Waiting]) -> bool {
 }
 
 /// Why waiting will not help a person's request.
-fn hopeless(turn: &Turn<'_>, request: &Row<Action, ()>, waits: &[Waiting]) -> Option<String> {
+fn hopeless(turn: &Turn<'_>, request: &ActionRow, waits: &[Waiting]) -> Option<String> {
     let kind = request.object.spec.kind;
     if kind == ActionType::Reprovision && turn.case.host.spec.reprovision.is_none() {
         return Some("its host has no spec.reprovision, so it cannot be reinstalled".into());
@@ -157,8 +154,12 @@ fn hopeless(turn: &Turn<'_>, request: &Row<Action, ()>, waits: &[Waiting]) -> Op
     {
         return Some("its BMC can only reset the machine; ask for a Reboot".into());
     }
-    let unarmed_since = turn.status.condition(ARMED).map_or(turn.now(), |armed| armed.last_transition_time);
-    let patience_over = || turn.time.watched(unarmed_since.max(request.first_seen), PATIENCE);
+    // From the first failure: a request may have queued for hours before its BMC was asked.
+    let (bmc, unarmed) =
+        (&turn.case.notes.bmc, turn.status.condition(ARMED).filter(|it| it.status != Truth::True));
+    let failing =
+        unarmed.map(|it| it.last_transition_time).max(bmc.unreachable_since).max(bmc.boot_unread_since);
+    let patience_over = || turn.time.watched(failing.unwrap_or(turn.now()).max(request.first_seen), PATIENCE);
     let is_final = |wait: &&Waiting| match wait.reason {
         Reason::InstallerArmed | Reason::OwnHost => true,
         Reason::NotChecked => false,
@@ -167,7 +168,7 @@ fn hopeless(turn: &Turn<'_>, request: &Row<Action, ()>, waits: &[Waiting]) -> Op
     waits.iter().find(is_final).map(|wait| format!("{}; {}", wait.message, wait.remedy))
 }
 
-fn consider_need<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>, requests: &[&Row<Action, ()>]) {
+fn consider_need<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>, requests: &[&ActionRow]) {
     let need = need::find(turn);
     let wanted = match &need {
         Some(Need::Act(want, _)) => Some(*want),
@@ -292,7 +293,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        model::{Host, Meta, Node, NodeLease, Truth},
+        model::{Host, Meta, Node, NodeLease},
         observe::{Change, Contact, Event, Snapshot},
         plan::{
             fixture::{NOW, leader_of, meta},

@@ -33,6 +33,7 @@ scenarios!(embedded only:
     forty_hosts_go_through_within_the_budget_and_the_control_plane_last,
     one_failure_cancels_the_rest,
     a_host_keeps_its_turn_while_its_bmc_is_read_but_not_once_that_fails,
+    a_bmc_that_fails_for_a_moment_does_not_cancel_a_long_roll,
     a_person_can_cancel_and_the_host_that_is_off_is_turned_on,
     a_live_member_stays_up_without_a_healthy_majority,
     a_cordoned_host_uses_up_the_budget_but_force_passes_it,
@@ -97,7 +98,8 @@ async fn forty_hosts_go_through_within_the_budget_and_the_control_plane_last(wor
 }
 
 async fn the_next_host_waits_for_the_pods_of_the_last(world: &mut World) {
-    world.start(2, json!({})).await;
+    // A real scheduler needs that long to bind the pods again.
+    world.start(2, json!({"repair": {"stableFor": "40s"}})).await;
     world.deploy_database("db", "node-1").await.unwrap();
     world.deploy_database("broken", "node-1").await.unwrap();
     let unready = |name: &str, value: Value| {
@@ -156,11 +158,27 @@ async fn a_host_keeps_its_turn_while_its_bmc_is_read_but_not_once_that_fails(wor
 
     let second = world.reboot("node-2", json!({})).await;
 
-    assert!(world.until_waiting("node-2", Reason::Budget).await.message.contains("node-1"));
+    world.until_saying("node-2", Reason::Budget, "node-1").await;
     assert_eq!(world.until_finished(&second).await, Phase::Succeeded);
     assert_eq!(world.until_finished(&first).await, Phase::Failed);
     assert!(world.action(&first).message.unwrap().contains("its next boot cannot be checked"));
     assert_eq!(world.commanded(), ["node-2"]);
+}
+
+async fn a_bmc_that_fails_for_a_moment_does_not_cancel_a_long_roll(world: &mut World) {
+    world.start(3, json!({})).await;
+    world.cordon("node-3", true).await;
+    world.pass(5).await;
+    world.powerhand(&["reboot", "node-1", "node-2", "--no-wait"]).await;
+    world.until_waiting("node-1", Reason::Budget).await;
+    world.pass(125).await;
+
+    world.server("node-1").bmc.set_silent(true);
+    world.cordon("node-3", false).await;
+    world.until_waiting("node-1", Reason::BmcUnreachable).await;
+    world.server("node-1").bmc.set_silent(false);
+
+    world.until("both have succeeded", |world| world.phases() == [Some(Phase::Succeeded); 2]).await;
 }
 
 async fn a_person_can_cancel_and_the_host_that_is_off_is_turned_on(world: &mut World) {
@@ -200,7 +218,7 @@ async fn a_live_member_stays_up_without_a_healthy_majority(world: &mut World) {
 
     let action = world.act(json!({"host": "node-1", "type": "Reboot", "force": true})).await;
 
-    assert!(world.until_waiting("node-1", Reason::ControlPlane).await.message.contains("only 1 of 3"));
+    world.until_saying("node-1", Reason::ControlPlane, "only 1 of 3").await;
     world.pass(15).await;
     assert!(world.commanded().is_empty());
     world.admin.delete::<Pod>("kube-system/etcd").await.unwrap();
@@ -213,7 +231,7 @@ async fn a_cordoned_host_uses_up_the_budget_but_force_passes_it(world: &mut Worl
     world.pass(5).await;
 
     world.reboot("node-1", json!({})).await;
-    assert!(world.until_waiting("node-1", Reason::Budget).await.message.contains("node-3 is cordoned"));
+    world.until_saying("node-1", Reason::Budget, "node-3 is cordoned").await;
     world.powerhand(&["reboot", "--force", "node-2"]).await;
 
     assert_eq!((world.writes("node-1"), world.writes("node-2")), (vec![], vec![ForceOff, On]));

@@ -101,9 +101,14 @@ impl World {
 
     /// Waits until a host gives this reason for waiting, and returns it with its message and remedy.
     pub async fn until_waiting(&self, host: &str, reason: Reason) -> Waiting {
-        let find =
-            |world: &Self| world.host(host).waiting.into_iter().find(|waiting| waiting.reason == reason);
-        self.until_some(&format!("{host} waits for {reason:?}"), find).await
+        self.until_saying(host, reason, "").await
+    }
+
+    /// The same, until its message has `text`. An earlier one may have had other words.
+    pub async fn until_saying(&self, host: &str, reason: Reason, text: &str) -> Waiting {
+        let fits = |waiting: &Waiting| waiting.reason == reason && waiting.message.contains(text);
+        let find = |world: &Self| world.host(host).waiting.into_iter().find(fits);
+        self.until_some(&format!("{host} waits for {reason:?} {text}"), find).await
     }
 
     /// Waits for an action's outcome.
