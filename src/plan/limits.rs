@@ -181,7 +181,7 @@ impl<'a> Limits<'a> {
         }
         // With a short silentFor, hosts that failed in the same instant as this one may not be
         // overdue yet. Until they could all be, any that has not been heard since counts.
-        let failed_by = later(case.life.quiet_since, (case.life.lease / 4).mul_f32(1.05));
+        let failed_by = later(case.life.quiet_since, (case.life.lease / 4).mul_f32(1.1));
         if want.cause != Some(Cause::Silent) || fleet.time.passed(failed_by, overdue_after(case.life.lease)) {
             return None;
         }
@@ -286,7 +286,8 @@ impl<'a> Limits<'a> {
             Some(turn.reason(Reason::NotChecked, "the other control-plane members are being checked"))
         } else {
             let message = format!(
-                "only {healthy} of {members} control-plane members would be left healthy, which is no majority"
+                "only {} of {members} control-plane members would be left healthy, which is no majority",
+                healthy + unchecked
             );
             Some(turn.reason(Reason::ControlPlane, message))
         }
