@@ -319,7 +319,7 @@ async fn a_host_with_our_taint_and_no_status_is_parked(world: &mut World) {
 
     world.start_controller();
 
-    assert!(world.until_waiting("node-1", Reason::Parked).await.message.contains("backup"));
+    world.until_saying("node-1", Reason::Parked, "backup").await;
     world.pass(20).await;
     assert_eq!(world.taints("node-1"), [REBOOTING]);
     world.powerhand(&["resume", "node-1"]).await;

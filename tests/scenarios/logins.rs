@@ -74,7 +74,9 @@ async fn a_fleet_changes_its_password_and_a_node_that_hangs_midway_is_fenced(wor
     world.change_secret(json!({"password": NEW, "alternatePassword": ""})).await;
     world.powerhand(&["reboot", "--force", "node-2"]).await;
     world.until_all_healthy().await;
-    assert_eq!(world.most_failed_logins(), 1);
+    // A password that changes in the middle of a Redfish check also fails that check's last request.
+    let most = if world.protocol == powerhand::mock::Protocol::Redfish { 2 } else { 1 };
+    assert!((1..=most).contains(&world.most_failed_logins()), "{}", world.most_failed_logins());
 }
 
 async fn a_refused_login_is_not_repeated_even_by_a_new_controller(world: &mut World) {
@@ -126,7 +128,7 @@ async fn an_account_that_may_only_read_leaves_its_host_unarmed(world: &mut World
     world.enrol_all().await;
     world.start_controller();
 
-    assert!(world.until_waiting("node-1", Reason::Forbidden).await.message.contains("not control power"));
+    world.until_saying("node-1", Reason::Forbidden, "not control power").await;
     assert_eq!(world.host("node-1").state, Some(HostState::Unarmed));
     fault(world, false);
     world.until_all_healthy().await;
@@ -187,7 +189,7 @@ async fn a_host_finds_its_node_by_uuid_and_two_on_one_machine_disarm_each_other(
 
     world.create(second).await;
 
-    assert!(world.until_waiting("slot-7", Reason::DuplicateHost).await.message.contains("slot-8"));
+    world.until_saying("slot-7", Reason::DuplicateHost, "slot-8").await;
     world.until_waiting("slot-8", Reason::DuplicateHost).await;
     world.admin.delete::<BareMetalHost>("slot-8").await.unwrap();
     world.until_state("slot-7", HostState::Healthy).await;

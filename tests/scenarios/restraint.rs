@@ -99,12 +99,10 @@ async fn observe_mode_only_says_what_it_would_do(world: &mut World) {
 
     world.machine("node-1").hang();
     world.machine("node-2").lose_power();
-    let hung = world.until_waiting("node-1", Reason::ObserveMode).await;
-    let off = world.until_waiting("node-2", Reason::ObserveMode).await;
+    world.until_saying("node-1", Reason::ObserveMode, "would cut its power").await;
+    world.until_saying("node-2", Reason::ObserveMode, "would evacuate it").await;
     world.pass(30).await;
 
-    assert!(hung.message.contains("would") && off.message.contains("would"), "{hung:?} {off:?}");
-    assert_ne!(hung.message, off.message);
     assert_eq!(world.commanded(), NOBODY);
     for (_, node) in world.witness.history::<Node>() {
         let text = json!(node).to_string();

@@ -222,7 +222,7 @@ async fn a_host_of_two_policies_or_none_is_only_observed(world: &mut World) {
     world.servers.iter().for_each(|server| server.machine.lose_power());
 
     world.until_waiting("node-1", Reason::NoPolicy).await;
-    assert!(world.until_waiting("node-2", Reason::SeveralPolicies).await.message.contains("fleet, gpu"));
+    world.until_saying("node-2", Reason::SeveralPolicies, "fleet, gpu").await;
     world.until_waiting("node-3", Reason::FoundOff).await;
     assert_eq!(["node-1", "node-2"].map(|name| world.first_tainted(name, REBOOTING)), [None, None]);
 }
@@ -265,7 +265,9 @@ async fn one_host_too_many_in_a_day_latches_the_policy(world: &mut World) {
 }
 
 async fn losing_most_of_a_failure_domain_is_a_storm(world: &mut World) {
-    world.start(5, json!({"limits": {"maxUnhealthy": "100%", "failureDomain": "rack"}})).await;
+    let limits = json!({"maxUnhealthy": "100%", "failureDomain": "rack"});
+    // Long enough for both to be overdue, even if the last heartbeat of one is seen late.
+    world.start(5, json!({"limits": limits, "repair": {"silentFor": "40s"}})).await;
     for (server, rack) in world.servers.iter().zip(["a", "a", "a", "b", "b"]) {
         world
             .admin
@@ -278,7 +280,7 @@ async fn losing_most_of_a_failure_domain_is_a_storm(world: &mut World) {
         world.machine(name).hang();
     }
 
-    assert!(world.until_waiting("node-1", Reason::Storm).await.message.contains("rack=a"));
+    world.until_saying("node-1", Reason::Storm, "rack=a").await;
     world.pass(30).await;
     assert!(world.commanded().is_empty());
 }
@@ -291,7 +293,7 @@ async fn a_hold_stops_even_the_boot_that_we_owe(world: &mut World) {
     world.powerhand(&["hold", "--policy", POLICY, "--reason", "smoke in the hall"]).await;
     world.change_policy(json!({"mode": "Observe", "repair": {"backoff": {"max": "1s"}}})).await;
 
-    assert!(world.until_waiting("node-1", Reason::Held).await.message.contains("smoke in the hall"));
+    world.until_saying("node-1", Reason::Held, "smoke in the hall").await;
     world.pass(20).await;
     assert_eq!(world.writes("node-1"), [ForceOff]);
     world.powerhand(&["resume", "--policy", POLICY]).await;

@@ -43,6 +43,8 @@ pub(super) struct Record {
     pub present: BTreeMap<(String, String), Sighting>,
     /// The version of each kind's last list, which outranks what a slow watch says later.
     listed: BTreeMap<String, u64>,
+    /// The version of each deletion, which outranks a list that was on its way.
+    deleted: BTreeMap<(String, String), u64>,
     pub promises: Promises,
 }
 
@@ -145,12 +147,14 @@ impl Record {
         if sighting.version == known {
             return;
         }
-        if sighting.version > known.max(self.listed.get(&sighting.kind).copied().unwrap_or_default()) {
+        let outranked = self.listed.get(&sighting.kind).max(self.deleted.get(&key));
+        if sighting.version > known.max(outranked.copied().unwrap_or_default()) {
             self.promises.see(&sighting);
             if exists {
                 self.present.insert(key, sighting.clone());
             } else {
                 self.present.remove(&key);
+                self.deleted.insert(key, sighting.version);
             }
         }
         self.history.push(sighting);

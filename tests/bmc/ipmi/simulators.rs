@@ -3,6 +3,7 @@
 use std::{
     net::{SocketAddr, UdpSocket},
     process::Stdio,
+    sync::atomic::{AtomicU16, Ordering},
     time::Duration,
 };
 
@@ -30,7 +31,10 @@ struct Simulator {
 impl Simulator {
     async fn start(program: &[&str], ip: &str, kg: Option<&str>) -> Self {
         let folder = TempDir::new().unwrap();
-        let socket = UdpSocket::bind((ip, 0)).unwrap().local_addr().unwrap();
+        // Below the ports that the kernel hands out, so that no client takes it before the simulator has.
+        static PORT: AtomicU16 = AtomicU16::new(20_623);
+        let free = |_| UdpSocket::bind((ip, PORT.fetch_add(1, Ordering::Relaxed))).ok()?.local_addr().ok();
+        let socket = (0..100).find_map(free).expect("a free port");
         let mut process = process::Command::new(program[0])
             .args(&program[1..])
             .arg(folder.path())
