@@ -10,6 +10,7 @@ use tokio::{
 use crate::{
     OPTIONS,
     browser::Browser,
+    fleet::Size,
     replica::{isolated, powerhand},
     stage::{Stage, until},
     table::{Table, median, row},
@@ -18,14 +19,14 @@ use crate::{
 const ROWS: usize = 50_000;
 
 /// The median of three runs.
-async fn time(table: &Table, what: String, mut run: impl AsyncFnMut()) {
+async fn time(table: &Table, what: String, has_target: bool, mut run: impl AsyncFnMut()) {
     let mut seconds = Vec::new();
     for _ in 0..3 {
         let began = Instant::now();
         run().await;
         seconds.push(began.elapsed().as_secs_f64());
     }
-    table.add(row(what, median(seconds), "s").at_most(2.0));
+    table.add(row(what, median(seconds), "s").at_most(has_target.then_some(2.0)));
 }
 
 async fn printed(command: &mut Command) -> String {
@@ -42,28 +43,37 @@ pub(crate) async fn offline(table: &Table) {
     }
     let file = tempfile::NamedTempFile::with_suffix(".csv").unwrap();
     std::fs::write(&file, inventory).unwrap();
-    time(table, format!("`import` of {ROWS} rows"), async || {
+    time(table, format!("`import` of {ROWS} rows"), true, async || {
         let manifests = printed(isolated(&OPTIONS.binary).arg("import").arg(file.path())).await;
         assert_eq!(manifests.matches("kind: BareMetalHost").count(), ROWS);
     })
     .await;
 }
 
-pub(crate) async fn on_cluster(table: &Table, stage: &Stage, browser: Browser) {
+pub(crate) async fn on_cluster(table: &Table, stage: &Stage, size: Size) {
+    let has_target = size.is_bare();
     let (hosts, kubeconfig) = (stage.servers.len(), stage.plane.kubeconfig());
-    time(table, format!("`status`, {hosts} hosts"), async || {
+    time(table, format!("`status`, {size}"), has_target, async || {
         assert!(
             printed(&mut powerhand(&kubeconfig, &["status"])).await.starts_with(&format!("{hosts} hosts"))
         );
     })
     .await;
     // It exits 1 here, as there is no Deployment.
-    time(table, format!("`doctor`, {hosts} hosts"), async || {
+    time(table, format!("`doctor`, {size}"), has_target, async || {
         let findings = printed(&mut powerhand(&kubeconfig, &["doctor", "-o", "json"])).await;
         assert!(findings.contains("\"ok\"") && !findings.contains("\"skipped\""), "{findings}");
     })
     .await;
-    time(table, format!("`ui`, from its start to the page drawn in Chromium, {hosts} hosts"), async || {
+    time(table, format!("`cancel` of one host, {size}"), false, async || {
+        assert!(printed(&mut powerhand(&kubeconfig, &["cancel", "node-0"])).await.starts_with("No action"));
+    })
+    .await;
+}
+
+pub(crate) async fn page(table: &Table, stage: &Stage, browser: Browser) {
+    let (hosts, kubeconfig) = (stage.servers.len(), stage.plane.kubeconfig());
+    time(table, format!("`ui`, from its start to the page drawn in Chromium, {hosts} hosts"), true, async || {
         let mut ui = powerhand(&kubeconfig, &["ui", "--listen=0"]).stdout(Stdio::piped()).spawn().unwrap();
         let url = BufReader::new(ui.stdout.take().unwrap())
             .lines()

@@ -16,7 +16,7 @@ use crate::{
     table::{Table, row},
 };
 
-/// What the controller's pools allow where no host has a fallback.
+/// A quarter of what the controller asks for, and under what its pools allow.
 const DESCRIPTORS: f64 = 2048.0;
 
 pub(crate) async fn measure(table: &Table, nodes: usize) {

@@ -27,28 +27,41 @@ use crate::{
 const MEMORY: [(usize, f64, f64); 3] = [(100, 103.0, 25.0), (1000, 132.0, 33.0), (5000, 275.0, 68.0)];
 /// How much more a host may cost in a larger fleet, for noise and for the processor's caches.
 const LEEWAY: f64 = 1.5;
+/// Its growth has no target: a small fleet fits in the processor's caches, and a large one does not.
+const WARM: &str = "one `plan` with warm caches";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Size {
     nodes: usize,
     pods: usize,
+    /// Finished actions of each host.
+    records: usize,
+}
+
+impl Size {
+    pub(crate) fn is_bare(self) -> bool {
+        self.pods + self.records == 0
+    }
 }
 
 impl FromStr for Size {
     type Err = ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (text, records) = text.split_once('+').unwrap_or((text, "0"));
         let (nodes, pods) = text.split_once('x').unwrap_or((text, "0"));
-        Ok(Self { nodes: nodes.parse()?, pods: pods.parse()? })
+        Ok(Self { nodes: nodes.parse()?, pods: pods.parse()?, records: records.parse()? })
     }
 }
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.pods {
-            0 => write!(f, "{} nodes", self.nodes),
-            pods => write!(f, "{} nodes with {pods} pods each", self.nodes),
-        }
+        write!(f, "{} nodes", self.nodes)?;
+        let extras = [(self.pods, "pods"), (self.records, "finished actions")];
+        extras
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .try_for_each(|(count, what)| write!(f, ", {count} {what} each"))
     }
 }
 
@@ -56,29 +69,30 @@ pub(crate) async fn measure(table: &Table, sizes: &[Size]) {
     let mut costs = Vec::new();
     for size in sizes {
         let cost = at(table, *size).await;
-        costs.extend((size.nodes >= 500 && size.pods == 0).then_some((size.nodes, cost)));
+        costs.extend((size.nodes >= 500 && size.is_bare()).then_some((size.nodes, cost)));
     }
     costs.sort_by_key(|(nodes, _)| *nodes);
     if let [(few, small), .., (many, large)] = costs[..] {
-        for (index, what) in ["memory", "idle CPU", "one `plan`"].into_iter().enumerate() {
+        for (index, what) in ["memory", "idle CPU", "one `plan`", WARM].into_iter().enumerate() {
             let growth = row(
                 format!("Growth of {what} from {few} to {many} nodes"),
                 large[index] / small[index],
                 "times",
             );
-            table.add(growth.at_most(many as f64 / few as f64 * LEEWAY));
+            table.add(growth.at_most((what != WARM).then_some(many as f64 / few as f64 * LEEWAY)));
         }
     }
 }
 
-/// Returns the memory, the idle CPU and the time of a plan.
-async fn at(table: &Table, size: Size) -> [f64; 3] {
+/// Returns the memory, the idle CPU and the times of a plan.
+async fn at(table: &Table, size: Size) -> [f64; 4] {
     // Its driver finds no free port once the servers have theirs.
     let browser =
-        if size.nodes >= 5000 && size.pods == 0 { Some(Browser::open("about:blank").await) } else { None };
+        if size.nodes >= 5000 && size.is_bare() { Some(Browser::open("about:blank").await) } else { None };
     let mut stage = Stage::api_only().await;
     stage.join(size.nodes, Protocol::Redfish).await;
     stage.fill(&stage.servers, size.pods).await;
+    stage.record(size.records).await;
     stage.govern("usual", json!({})).await;
     let controller = stage.replica("");
     stage.until_healthy().await;
@@ -93,40 +107,55 @@ async fn at(table: &Table, size: Size) -> [f64; 3] {
     others.iter().for_each(|path| eprintln!("written when idle: {path}"));
 
     let mut resident = row(format!("Peak resident memory, {size}"), memory, "MiB");
-    if let Some((_, peer, target)) = MEMORY.iter().find(|(nodes, ..)| *nodes == size.nodes) {
+    if let Some((_, peer, target)) =
+        MEMORY.iter().find(|(nodes, ..)| (*nodes, 0) == (size.nodes, size.records))
+    {
         resident = resident.peer(format!("{peer} MiB")).at_most(*target);
     }
     table.add(resident);
     table.add(row(format!("Heap when idle, {size}"), controller.memory("RssAnon"), "MiB"));
-    let has_targets = size.nodes <= 5000;
+    let has_targets = size.nodes <= 5000 && size.records == 0;
     table.add(row(format!("Idle CPU, {size}"), cpu, "% of a core").at_most(has_targets.then_some(5.0)));
     table.add(
         row(format!("Idle writes but the leader's Lease, {size}"), others.len() as f64, "").at_most(0.0),
     );
-    if size.pods > 0 {
-        return [memory, cpu, 0.0];
+    let [cold, warm] = planner::milliseconds(&stage.cluster).await;
+    table.add(row(format!("One `plan`, {size}"), cold, "ms"));
+    table.add(row("The same with warm caches", warm, "ms"));
+    if size.nodes >= 5000 {
+        commands::on_cluster(table, &stage, size).await;
+        if let Some(browser) = browser {
+            commands::page(table, &stage, browser).await;
+            with_a_dead_rack(table, &stage, &controller).await;
+        }
+        if size.pods == 0 {
+            restarts(table, &stage, controller, size).await;
+        }
     }
-    let plan = planner::milliseconds(&stage.cluster).await;
-    table.add(row(format!("One `plan`, {size}"), plan, "ms"));
-    if let Some(browser) = browser {
-        commands::on_cluster(table, &stage, browser).await;
-        with_a_dead_rack(table, &stage, &controller).await;
-        let began = Instant::now();
-        controller.stop().await;
-        let controller = stage.replica("");
+    [memory, cpu, cold, warm]
+}
+
+async fn restarts(table: &Table, stage: &Stage, controller: Replica, size: Size) {
+    let target = size.is_bare().then_some(10.0);
+    let began = Instant::now();
+    controller.stop().await;
+    let controller = stage.replica("");
+    controller.until_leading().await;
+    table.add(row(format!("Restart to leading, {size}"), began.elapsed().as_secs_f64(), "s").at_most(target));
+
+    let victim = &stage.servers[stage.servers.len() - 1..];
+    stage.fill(victim, 10).await;
+    let (began, pod) = (Instant::now(), controller.pod);
+    controller.crash().await;
+    let leading = async {
+        let controller = stage.replica_in(pod, "");
         controller.until_leading().await;
-        table.add(
-            row(format!("Restart to able to fence, {size}"), began.elapsed().as_secs_f64(), "s")
-                .at_most(10.0),
-        );
-        let (began, pod) = (Instant::now(), controller.pod);
-        controller.crash().await;
-        stage.replica_in(pod, "").until_leading().await;
-        table.add(
-            row("The same after a crash, with no standby", began.elapsed().as_secs_f64(), "s").at_most(10.0),
-        );
-    }
-    [memory, cpu, plan]
+        (began.elapsed().as_secs_f64(), controller)
+    };
+    let (_, (seconds, _controller)) = tokio::join!(stage.time_emptying(victim, Machine::lose_power), leading);
+    table.add(row("The same after a crash, with no standby", seconds, "s").at_most(target));
+    let what = "From that crash to the last deletion on a host that lost power with it";
+    table.add(row(what, began.elapsed().as_secs_f64(), "s"));
 }
 
 /// In percent of a core.

@@ -46,8 +46,12 @@ enum Group {
 struct Options {
     /// The rows to measure; all by default
     groups: Vec<Group>,
-    /// For fleet: NODES, or NODESxPODS with that many pods on each
-    #[arg(long, value_delimiter = ',', default_value = "100,100x30,500,1000,1000x30,2500,5000,5000x30")]
+    /// For fleet: NODES, NODESxPODS with that many pods on each, or NODES+ACTIONS with that many finished ones
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "100,100x30,100+20,500,1000,1000x30,2500,5000,5000x30,5000+20"
+    )]
     sizes: Vec<Size>,
     /// For fleet: for how many seconds the idle controller is watched
     #[arg(long, default_value_t = 60)]

@@ -21,10 +21,9 @@ fn listed<T>(event: fn(Change<T>) -> Event, objects: Vec<T>) -> Vec<Event> {
 /// More than a processor's caches hold.
 const CACHES: usize = 256 << 20;
 
-/// A leader's pass in which every host takes its turn. It is the fastest of many, since the control
-/// plane beside us only ever adds time. Each starts with cold caches, as after a pause: else a small
-/// fleet would be timed in the caches and a large one outside them.
-pub(crate) async fn milliseconds(cluster: &Cluster) -> f64 {
+/// A leader's pass in which every host takes its turn: with cold caches, as after a pause, and with
+/// warm ones. Each is the fastest of many, since the control plane beside us only ever adds time.
+pub(crate) async fn milliseconds(cluster: &Cluster) -> [f64; 2] {
     let leases: Vec<NodeLease> = cluster.list().await.unwrap();
     let renew =
         |lease: &NodeLease| NodeLease { version: lease.version + 1, renewed: "now".into(), ..lease.clone() };
@@ -35,7 +34,7 @@ pub(crate) async fn milliseconds(cluster: &Cluster) -> f64 {
         listed(Event::Host, cluster.list().await.unwrap()),
         listed(Event::Policy, cluster.list().await.unwrap()),
         listed(Event::Lease, leases),
-        listed(Event::Action, Vec::new()),
+        listed(Event::Action, cluster.list().await.unwrap()),
         listed(Event::Remediation, Vec::new()),
         listed(Event::Secret, Vec::new()),
         vec![Event::Contact(Contact { term_ends: Some(now + Duration::from_secs(10)), alone: false })],
@@ -45,11 +44,13 @@ pub(crate) async fn milliseconds(cluster: &Cluster) -> f64 {
     events.into_iter().flatten().for_each(|event| _ = snapshot.apply(event, now));
     assert!(snapshot.is_synced() && snapshot.sight.leads(now) && !snapshot.sight.is_blind(now));
     let mut other_work = vec![0_u8; CACHES];
-    let pass = |_| {
-        black_box(&mut other_work).iter_mut().step_by(64).for_each(|byte| *byte += 1);
-        let began = Instant::now();
-        black_box(plan(black_box(&snapshot), now));
-        began.elapsed()
-    };
-    (0..30).map(pass).min().unwrap().as_secs_f64() * 1000.0
+    [CACHES, 0].map(|spoiled| {
+        let pass = |_| {
+            black_box(&mut other_work[..spoiled]).iter_mut().step_by(64).for_each(|byte| *byte += 1);
+            let began = Instant::now();
+            black_box(plan(black_box(&snapshot), now));
+            began.elapsed()
+        };
+        (0..30).map(pass).min().unwrap().as_secs_f64() * 1000.0
+    })
 }

@@ -8,8 +8,13 @@ use std::{
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
-use kube::{Api, api::ListParams, config::Kubeconfig};
+use kube::{
+    Api,
+    api::{ListParams, Patch},
+    config::Kubeconfig,
+};
 use powerhand::{
+    api::PowerAction,
     clock::Clock,
     cluster::{self, Cluster},
     mock::{
@@ -145,6 +150,31 @@ impl Stage {
             pods.list_metadata(&pending).await.ok()?.items.is_empty().then_some(())
         })
         .await;
+    }
+
+    /// Gives each host the records of so many finished reboots.
+    pub(crate) async fn record(&self, each: usize) {
+        let events = [
+            "Started",
+            "Drained",
+            "PoweringOff",
+            "ProvedOff",
+            "PoweringOn",
+            "Booting",
+            "Recovered",
+            "Succeeded",
+        ];
+        let entry = |event| json!({"time": "2026-01-01T00:00:00Z", "event": event, "message": "a sentence of about the usual length"});
+        let status = json!({"phase": "Succeeded", "message": "it is back", "timeline": events.map(entry)});
+        let (actions, patch) =
+            (Api::<PowerAction>::all(self.admin.client()), Patch::Merge(json!({"status": status})));
+        let record = async |(host, index): (&str, usize)| {
+            let (name, spec) = (format!("{host}-reboot-{index:06}"), json!({"host": host, "type": "Reboot"}));
+            self.admin.create(manifest::ours("PowerAction", &name, spec)).await.unwrap();
+            actions.patch_status(&name, &Default::default(), &patch).await.unwrap();
+        };
+        let all = self.servers.iter().flat_map(|server| (0..each).map(|index| (&*server.name, index)));
+        stream::iter(all).for_each_concurrent(16, record).await;
     }
 
     /// Starts a controller with the shipped ServiceAccount's rights. `own_node` may be empty.
