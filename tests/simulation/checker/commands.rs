@@ -157,6 +157,7 @@ impl World {
         if command != Command::On {
             self.require(!cuts_short, "P4", "a boot is cut short");
             self.ledger.of[index].turned_off = Some(sending.clone());
+            self.ledger.of[index].press_misfired = delivery.command == Command::On;
         }
         self.require(!inverted, "P4", "a second press of a toggle undoes the first");
     }
@@ -254,7 +255,9 @@ impl World {
                     .host(index)
                     .is_none_or(|host| host.invalid.is_some() || self.behind(&host.spec) == index)
                 && !held;
-            let undisturbed = self.ledger.restored.is_none() && self.cluster.last_up < off.read_at + MINUTE;
+            let undisturbed = self.ledger.restored.is_none()
+                && !self.ledger.of[index].press_misfired
+                && self.cluster.last_up < off.read_at + MINUTE;
             let wanted_off = self.host(index).is_some_and(|host| {
                 host.status.off_by == Some(OffBy::Person)
                     || host.status.action.as_ref().is_some_and(|run| run.kind == ActionType::PowerOff)

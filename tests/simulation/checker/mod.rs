@@ -35,6 +35,8 @@ pub(crate) struct History {
     pub(crate) cordoned_at: Millis,
     /// The last command of ours that cut its power.
     turned_off: Option<Sending>,
+    /// That was a press meant to turn it on, just after somebody else had.
+    press_misfired: bool,
     /// The actions that have sent it a command.
     commanded_by: Vec<String>,
     automatic_boots: BTreeSet<String>,
