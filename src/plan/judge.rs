@@ -9,7 +9,7 @@ use super::{
     time::{Time, secs},
 };
 use crate::{
-    model::{Cause, HostStatus, Power, Remediation, Repair, Truth, go_style},
+    model::{Cause, HostStatus, Power, Remediation, Repair, Truth, elapsed, go_style},
     observe::{Heartbeats, Reply, Row, USUAL_LEASE, overdue_after},
 };
 
@@ -32,6 +32,8 @@ pub(super) enum Port {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Life {
     pub(super) beating: bool,
+    /// Its present run has two heartbeats an interval apart. One alone may be an old one, seen after an outage.
+    pub(super) steady: bool,
     pub(super) overdue: bool,
     /// The whole Lease has run out.
     pub(super) expired: bool,
@@ -66,6 +68,9 @@ impl Life {
         };
         Self {
             beating: last.is_some_and(|last| !time.passed(last, overdue_after(lease))),
+            steady: beats
+                .zip(last)
+                .is_some_and(|(beats, last)| elapsed(beats.steady_since, last) >= lease / 8),
             overdue: time.passed(quiet_since, overdue_after(lease)),
             expired: time.passed(quiet_since, lease),
             many_are_late: false,

@@ -272,11 +272,9 @@ impl<'a> Limits<'a> {
         let (mut healthy, mut unchecked) = (0, 0);
         for node in others().filter(|node| node.object.is_ready() && fleet.life_of(node).beating) {
             match turn.pods_of(&node.object, turn.time.sight, secs(5)) {
-                Some(pods) if pods.value.iter().all(|pod| pod.ready || !pod.serves_control_plane) => {
-                    healthy += 1
-                }
-                Some(_) => {}
-                None => unchecked += 1,
+                Some(pods) if pods.value.iter().any(|pod| pod.serves_control_plane && !pod.ready) => {}
+                Some(_) if fleet.life_of(node).steady => healthy += 1,
+                _ => unchecked += 1,
             }
         }
         let members = self.control_plane.len();
