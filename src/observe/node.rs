@@ -42,6 +42,13 @@ impl Heartbeats {
     }
 
     /// Returns whether this is a heartbeat.
+    /// The last heartbeat, if it shows life after `since`. A watch can deliver old heartbeats late,
+    /// but not two of them an interval apart.
+    pub fn surely_after(&self, since: Timestamp) -> Option<Timestamp> {
+        let (previous, last) = self.previous.zip(self.last)?;
+        (previous >= since && elapsed(previous, last) >= self.lease.duration / 8).then_some(last)
+    }
+
     pub(super) fn see(&mut self, lease: Box<NodeLease>, listed: bool, now: Timestamp) -> bool {
         if !listed && lease.version <= self.lease.version {
             return false;

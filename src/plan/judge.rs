@@ -9,7 +9,7 @@ use super::{
     time::{Time, secs},
 };
 use crate::{
-    model::{Cause, HostStatus, Power, Remediation, Repair, Truth, elapsed, go_style},
+    model::{Cause, HostStatus, Power, Remediation, Repair, Truth, go_style},
     observe::{Heartbeats, Reply, Row, USUAL_LEASE, overdue_after},
 };
 
@@ -32,7 +32,7 @@ pub(super) enum Port {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Life {
     pub(super) beating: bool,
-    /// Its present run has two heartbeats an interval apart. One alone may be an old one, seen after an outage.
+    /// It has surely been alive since we began to see the cluster.
     pub(super) steady: bool,
     pub(super) overdue: bool,
     /// The whole Lease has run out.
@@ -68,9 +68,7 @@ impl Life {
         };
         Self {
             beating: last.is_some_and(|last| !time.passed(last, overdue_after(lease))),
-            steady: beats
-                .zip(last)
-                .is_some_and(|(beats, last)| elapsed(beats.steady_since, last) >= lease / 8),
+            steady: beats.and_then(|beats| beats.surely_after(time.sight)).is_some(),
             overdue: time.passed(quiet_since, overdue_after(lease)),
             expired: time.passed(quiet_since, lease),
             many_are_late: false,

@@ -270,10 +270,11 @@ impl<'a> Limits<'a> {
             return None;
         }
         let (mut healthy, mut unchecked) = (0, 0);
-        for node in others().filter(|node| node.object.is_ready() && fleet.life_of(node).beating) {
+        let ready = others().filter(|node| node.object.is_ready()).map(|node| (node, fleet.life_of(node)));
+        for (node, life) in ready.filter(|(_, life)| !life.expired) {
             match turn.pods_of(&node.object, turn.time.sight, secs(5)) {
                 Some(pods) if pods.value.iter().any(|pod| pod.serves_control_plane && !pod.ready) => {}
-                Some(_) if fleet.life_of(node).steady => healthy += 1,
+                Some(_) if life.beating && life.steady => healthy += 1,
                 _ => unchecked += 1,
             }
         }

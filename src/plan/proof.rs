@@ -76,10 +76,6 @@ pub(super) fn is_contradicted(turn: &Turn<'_>) -> bool {
     let Some(since) = answers.find(|at| Some(*at) >= node.notes.rebooted) else { return false };
     let since = later(since, BETWEEN_READS);
     let answered = node.notes.answered.filter(|at| case.life.port != Port::Uncounted && *at >= since);
-    // A stalled watch can deliver old heartbeats late, but not two of them an interval apart.
-    let beat = case.beats.and_then(|beats| {
-        let (previous, last) = beats.previous.zip(beats.last)?;
-        (previous >= since && elapsed(previous, last) >= case.life.lease / 8).then_some(last)
-    });
+    let beat = case.beats.and_then(|beats| beats.surely_after(since));
     [answered, beat].into_iter().flatten().any(|alive| alive <= *until)
 }
