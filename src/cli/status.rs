@@ -80,7 +80,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             changed = hosts.changed(REDRAW) => changed,
             changed = policies.changed(REDRAW) => changed,
             changed = node_changes => changed,
-            _ = leader_check.tick(), if !shown.is_empty() => {
+            _ = leader_check.tick(), if !(shown.is_empty() && staleness.is_empty()) => {
                 staleness = look_for_leader(&cluster, args.output, staleness).await;
                 Ok(())
             }

@@ -76,6 +76,10 @@ async fn status_says_when_the_cluster_stops_answering(world: &mut World) {
     line.send_replace(Line::Stalled);
 
     world.until("it says so", |_| watch.log().contains("The cluster does not answer")).await;
+    line.send_replace(Line::Up);
+    let is_taken_back =
+        |log: &str| log.rsplit_once("1 host:").is_some_and(|(before, _)| before.ends_with("\n\n"));
+    world.until("it no longer does", |_| is_taken_back(&watch.log())).await;
 }
 
 async fn status_sums_up_a_large_fleet(world: &mut World) {
