@@ -76,8 +76,8 @@ pub struct BmcNotes {
     pub came_back: Option<Timestamp>,
     /// When the first of the present run of failed reads was asked.
     pub unreachable_since: Option<Timestamp>,
-    /// When the first of the present run of reads of the next boot failed.
-    pub boot_unread_since: Option<Timestamp>,
+    /// When the first and the last of the present run of reads of the next boot failed.
+    pub boot_failures: Option<(Timestamp, Timestamp)>,
     /// The machine that last read Off, until it starts.
     was_off: Option<Box<Identity>>,
 }
@@ -203,9 +203,8 @@ impl BmcNotes {
                 let value = value.as_ref().map(|reading| reading.next_boot.clone().unwrap_or_default());
                 // A failure can take so long that it would be out of date on arrival, and never be shown.
                 let at = if value.is_ok() { at } else { now };
-                let goes_on = self.next_boot.as_ref().is_some_and(|last| elapsed(last.at, now) < RUN_GAP);
-                let first = self.boot_unread_since.filter(|_| goes_on).unwrap_or(now);
-                self.boot_unread_since = value.is_err().then_some(first);
+                let run = self.boot_failures.filter(|(_, last)| elapsed(*last, now) < RUN_GAP);
+                self.boot_failures = value.is_err().then(|| (run.map_or(now, |(first, _)| first), now));
                 self.next_boot = Some(Box::new(Seen { at, value: value.map_err(Clone::clone) }));
             }
             Purpose::Power => {}

@@ -154,16 +154,21 @@ fn hopeless(turn: &Turn<'_>, request: &ActionRow, waits: &[Waiting]) -> Option<S
     {
         return Some("its BMC can only reset the machine; ask for a Reboot".into());
     }
-    // From the first failure: a request may have queued for hours before its BMC was asked.
-    let (bmc, unarmed) =
-        (&turn.case.notes.bmc, turn.status.condition(ARMED).filter(|it| it.status != Truth::True));
-    let failing =
-        unarmed.map(|it| it.last_transition_time).max(bmc.unreachable_since).max(bmc.boot_unread_since);
-    let patience_over = || turn.time.watched(failing.unwrap_or(turn.now()).max(request.first_seen), PATIENCE);
+    let (bmc, trust) = (&turn.case.notes.bmc, &turn.trust);
+    let unarmed = turn.status.condition(ARMED).filter(|armed| armed.status != Truth::True);
+    // Timed from the trouble's start, since a request may have queued for hours before it.
+    let has_lasted = |wait: &Waiting| {
+        let since = match [&trust.unusable, &trust.unidentified].iter().any(|own| own.as_ref() == Some(wait))
+        {
+            true => unarmed.map(|armed| armed.last_transition_time).max(bmc.unreachable_since),
+            false => bmc.boot_failures.map(|(first, _)| first),
+        };
+        turn.time.watched(since.unwrap_or(turn.now()).max(request.first_seen), PATIENCE)
+    };
     let is_final = |wait: &&Waiting| match wait.reason {
         Reason::InstallerArmed | Reason::OwnHost => true,
         Reason::NotChecked => false,
-        reason => (arm::is_bmc_fault(reason) || turn.trust.unarmed() == Some(wait)) && patience_over(),
+        reason => (arm::is_bmc_fault(reason) || trust.unarmed() == Some(wait)) && has_lasted(wait),
     };
     waits.iter().find(is_final).map(|wait| format!("{}; {}", wait.message, wait.remedy))
 }

@@ -27,6 +27,8 @@ const ROUTINE: Duration = secs(300);
 const CHECKS_IN_ROUTINE: usize = 2500;
 /// A BMC with a quota is never polled faster than this.
 const METERED: Duration = secs(15);
+/// Even with a quota, a request gets three reads before it fails.
+const AFTER_FAILED_READ: Duration = secs(45);
 
 impl<'a> Turn<'a> {
     /// A node's pods as listed at or after `since`. They are listed again every `pace`.
@@ -130,7 +132,10 @@ pub(super) fn read_bmc(turn: &Turn<'_>) -> Option<Effect> {
         let due = bmc.asked.is_none_or(|at| time.polls(at, pause));
         return read(turn, Purpose::Power, due && attention.is_some());
     }
-    let stale_boot = |read: &Seen<_>| time.passed(read.at, turn.next_boot_pace());
+    let stale_boot = |read: &Seen<Result<_, _>>| {
+        let pace = turn.next_boot_pace();
+        time.passed(read.at, if read.value.is_ok() { pace } else { pace.min(AFTER_FAILED_READ) })
+    };
     // The firmware check is made ahead of time, so that it does not delay a fence.
     let foresees =
         case.life.is_missing() && turn.status.action.is_none() && !metered && turn.status.parked.is_none();

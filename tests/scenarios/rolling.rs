@@ -33,13 +33,13 @@ scenarios!(embedded only:
     forty_hosts_go_through_within_the_budget_and_the_control_plane_last,
     one_failure_cancels_the_rest,
     a_host_keeps_its_turn_while_its_bmc_is_read_but_not_once_that_fails,
-    a_bmc_that_fails_for_a_moment_does_not_cancel_a_long_roll,
     a_person_can_cancel_and_the_host_that_is_off_is_turned_on,
     a_live_member_stays_up_without_a_healthy_majority,
     a_cordoned_host_uses_up_the_budget_but_force_passes_it,
     a_window_delays_a_planned_reboot_and_never_a_fence,
     many_hosts_are_turned_on_one_after_another,
 );
+scenarios!(embedded only, on each protocol: a_bmc_that_fails_for_a_moment_does_not_cancel_a_long_roll);
 
 const EVERY_NODE: &str = "kubernetes.io/hostname";
 
