@@ -30,7 +30,9 @@ async fn time(table: &Table, what: String, has_target: bool, mut run: impl Async
 }
 
 async fn printed(command: &mut Command) -> String {
-    String::from_utf8(command.stderr(Stdio::inherit()).output().await.unwrap().stdout).unwrap()
+    let output = command.output().await.unwrap();
+    eprint!("{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }
 
 pub(crate) async fn offline(table: &Table) {
@@ -63,6 +65,10 @@ pub(crate) async fn on_cluster(table: &Table, stage: &Stage, size: Size) {
     time(table, format!("`doctor`, {size}"), has_target, async || {
         let findings = printed(&mut powerhand(&kubeconfig, &["doctor", "-o", "json"])).await;
         assert!(findings.contains("\"ok\"") && !findings.contains("\"skipped\""), "{findings}");
+    })
+    .await;
+    time(table, format!("`explain`, {size}"), false, async || {
+        assert!(printed(&mut powerhand(&kubeconfig, &["explain", "node-0"])).await.starts_with("node-0 is"));
     })
     .await;
     time(table, format!("`cancel` of one host, {size}"), false, async || {

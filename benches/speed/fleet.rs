@@ -122,6 +122,10 @@ async fn at(table: &Table, size: Size) -> [f64; 4] {
     let [cold, warm] = planner::milliseconds(&stage.cluster).await;
     table.add(row(format!("One `plan`, {size}"), cold, "ms"));
     table.add(row("The same with warm caches", warm, "ms"));
+    if size.pods > 0 {
+        let seconds = stage.time_emptying(&stage.servers[1..2], Machine::lose_power).await;
+        table.add(row(format!("One host loses power, {size}"), seconds, "s"));
+    }
     if size.nodes >= 5000 {
         commands::on_cluster(table, &stage, size).await;
         if let Some(browser) = browser {
