@@ -34,9 +34,9 @@ impl Actions<'_> {
 }
 
 impl Cluster {
-    /// Lists actions.
+    /// Lists actions. With an older etcd the API server goes through all of them, unless its cache will do.
     pub async fn actions(&self, which: Actions<'_>) -> Result<Vec<Action>, Error> {
-        self.list_where(which.params()).await
+        self.list_at_once(if self.may_use_cache { which.params().match_any() } else { which.params() }).await
     }
 
     /// Lists actions, and then watches them as [`Self::watch`] does.

@@ -35,6 +35,10 @@ fn doing<K: Kind>(verb: &str, path: &str) -> impl FnOnce() -> String {
     move || format!("{verb} the {} {path}", K::resource().kind)
 }
 
+fn listing<K: Kind>() -> String {
+    format!("list {}", K::resource().plural)
+}
+
 /// Lists page by page, in small ones unless `params` has a limit, and keeps what `keep` makes of each object.
 pub(super) async fn pages<W: kube::Resource + Clone + std::fmt::Debug + DeserializeOwned, T>(
     api: Api<W>,
@@ -72,25 +76,29 @@ impl Cluster {
         if self.may_use_cache {
             self.list_whole().await
         } else {
-            self.list_where(ListParams::default()).await
+            pages(self.api::<K>(None), &K::resource().plural, ListParams::default(), |wire| {
+                Some(K::from_wire(wire))
+            })
+            .await
         }
     }
 
     async fn list_whole<K: Kind>(&self) -> Result<Vec<K>, Error> {
-        let (api, doing) = (self.api::<K>(None), || format!("list {}", K::resource().plural));
-        let mut objects = call(doing, api.list(&ListParams::default().limit(PAGE))).await?;
-        if objects.metadata.continue_.as_ref().is_some_and(|token| !token.is_empty()) {
-            objects =
-                call_within(WHOLE_LIST_LIMIT, doing, api.list(&ListParams::default().match_any())).await?;
+        let (api, params) = (self.api::<K>(None), ListParams::default().limit(PAGE));
+        let page = call(listing::<K>, api.list(&params)).await?;
+        if page.metadata.continue_.is_some_and(|token| !token.is_empty()) {
+            return self.list_at_once(ListParams::default().match_any()).await;
         }
-        let mut all = objects.items;
+        Ok(page.items.into_iter().map(K::from_wire).collect())
+    }
+
+    /// One call with no pages, which may take long.
+    pub(super) async fn list_at_once<K: Kind>(&self, params: ListParams) -> Result<Vec<K>, Error> {
+        let mut all =
+            call_within(WHOLE_LIST_LIMIT, listing::<K>, self.api::<K>(None).list(&params)).await?.items;
         // The cache has no order.
         all.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         Ok(all.into_iter().map(K::from_wire).collect())
-    }
-
-    pub(super) async fn list_where<K: Kind>(&self, params: ListParams) -> Result<Vec<K>, Error> {
-        pages(self.api::<K>(None), &K::resource().plural, params, |wire| Some(K::from_wire(wire))).await
     }
 
     /// Lists, then watches, for ever. After an error it tries again as soon as it is polled.

@@ -94,7 +94,12 @@ async fn host(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Respon
     let Some(Some((host, is_lost))) = found.await else { return StatusCode::NOT_FOUND.into_response() };
     let actions = match is_lost {
         true => Err("its actions cannot be listed while the cluster is lost".into()),
-        false => site.cluster.actions(Actions::Of(&host.meta.name)).await.map_err(|error| error.to_string()),
+        false => site
+            .cluster
+            .for_show()
+            .actions(Actions::Of(&host.meta.name))
+            .await
+            .map_err(|error| error.to_string()),
     };
     Json(view::detail(&host, actions)).into_response()
 }
