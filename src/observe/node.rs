@@ -41,7 +41,6 @@ impl Heartbeats {
         elapsed(self.last.unwrap_or(self.steady_since), now) >= overdue_after(self.lease.duration)
     }
 
-    /// Returns whether this is a heartbeat.
     /// The last heartbeat, if it shows life after `since`. A watch can deliver old heartbeats late,
     /// but not two of them an interval apart.
     pub fn surely_after(&self, since: Timestamp) -> Option<Timestamp> {
@@ -49,6 +48,7 @@ impl Heartbeats {
         (previous >= since && elapsed(previous, last) >= self.lease.duration / 8).then_some(last)
     }
 
+    /// Returns whether this is a heartbeat.
     pub(super) fn see(&mut self, lease: Box<NodeLease>, listed: bool, now: Timestamp) -> bool {
         if !listed && lease.version <= self.lease.version {
             return false;
