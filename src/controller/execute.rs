@@ -3,21 +3,18 @@
 
 use std::sync::Arc;
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use futures::{FutureExt, future::BoxFuture};
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
 use super::{Events, bmcs::Bmcs, election::Election, notices::Notices, probe::probe};
 use crate::{
     clock::Clock,
-    cluster::{self, Cluster, Kind, Metal3Host, found},
-    model::{Action, Host, Meta, Node, Pod, Policy, Remediation, Tags, names},
-    observe::{Change, Ending, Event, Lane, News, Object, Owners, Seen, Snapshot},
-    plan::{Effect, Evacuation, Premises, Version},
+    cluster::{self, Cluster, Kind, found},
+    model::{Action, Host, Node, Policy, Remediation, Tags, names},
+    observe::{Change, Ending, Event, Lane, News, Object, Seen, Snapshot},
+    plan::{Effect, Premises, Version},
 };
-
-/// Pods of one node that are evicted or deleted side by side.
-const PODS_AT_ONCE: usize = 16;
 
 /// Why an effect stopped short.
 pub(super) enum Setback {
@@ -244,7 +241,11 @@ impl Executor {
     }
 
     /// Passes on the result of a compare-and-swap.
-    async fn written<K: Observed>(&self, name: &str, result: Result<K, cluster::Error>) -> Outcome {
+    pub(super) async fn written<K: Observed>(
+        &self,
+        name: &str,
+        result: Result<K, cluster::Error>,
+    ) -> Outcome {
         match result {
             Ok(object) => {
                 self.report(K::EVENT(Change::Written(Box::new(object))));
@@ -296,58 +297,5 @@ impl Executor {
         } else {
             Err(Setback::Stale)
         }
-    }
-
-    async fn evict(&self, host: &str, node: String, pods: Vec<Pod>) -> Outcome {
-        let evict = |pod: Pod| async move {
-            if !self.election.leads() {
-                return Err(Setback::Stale);
-            }
-            Ok(self.cluster.evict(&pod, false).await?.map(|why| (pod.path(), why)))
-        };
-        let results: Vec<Outcome<_>> = stream::iter(pods).map(evict).buffered(PODS_AT_ONCE).collect().await;
-        if results.iter().any(|result| matches!(result, Ok(None))) {
-            self.report(Event::PodsChanged { node });
-        }
-        let refusals = results.into_iter().filter_map(Result::transpose).collect::<Outcome<_>>()?;
-        self.learn(host, News::Evicted(refusals));
-        Ok(())
-    }
-
-    async fn evacuate(&self, Evacuation { node, premises, until, marked, pods, .. }: Evacuation) -> Outcome {
-        let may_write =
-            || if self.clock.now() < until && self.election.leads() { Ok(()) } else { Err(Setback::Stale) };
-        self.confirm(&premises).await?;
-        if let Some(marked) = marked {
-            may_write()?;
-            self.written(&node, self.cluster.mark(&marked).await).await?;
-        }
-        let release = |pod: Pod| async move {
-            may_write()?;
-            Ok(self.cluster.release(&pod).await?)
-        };
-        // One pod that cannot be deleted does not keep the others.
-        let results: Vec<Outcome> =
-            stream::iter(pods).map(release).buffer_unordered(PODS_AT_ONCE).collect().await;
-        self.report(Event::PodsChanged { node });
-        results.into_iter().collect()
-    }
-
-    async fn owners(&self, machine: Option<String>, metal3: Option<String>) -> Outcome<Owners> {
-        let judge = |owner: String, meta: Option<Meta>| match meta {
-            None => Some(Owners::Elsewhere(owner)),
-            Some(meta) => (!meta.labels.is_true(names::PROTECTED)).then_some(Owners::Unlabelled(owner)),
-        };
-        let mut gap = None;
-        if let Some(path) = machine {
-            gap = judge(format!("Machine {path}"), self.cluster.machine(&path).await?);
-        }
-        if let Some(path) = metal3.filter(|_| gap.is_none()) {
-            gap = judge(
-                format!("Metal3 host {path}"),
-                found(self.cluster.get::<Metal3Host>(&path).await)?.map(|host| host.meta),
-            );
-        }
-        Ok(gap.unwrap_or(Owners::Labelled))
     }
 }

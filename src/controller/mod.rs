@@ -10,6 +10,8 @@ mod health;
 mod lookouts;
 mod metrics;
 mod notices;
+mod owners;
+mod pods;
 mod power;
 mod probe;
 mod watches;
