@@ -47,7 +47,9 @@ pub struct Capabilities {
 pub enum Purpose {
     /// Power and identity, as quickly as can be.
     Power,
-    /// Those, and what would happen at the next boot.
+    /// Those, and whether firmware is being written.
+    Firmware,
+    /// Power, identity, and what would happen at the next boot.
     Boot,
     /// Power, identity and the account's rights, for a host that is not armed yet.
     Enrol,
@@ -74,6 +76,8 @@ pub struct Reading {
     pub booting: bool,
     /// Whether the account may send power commands, where that was read and the BMC shows it.
     pub may_control: Option<bool>,
+    /// The BMC is running a firmware job. Only a read for [`Purpose::Firmware`] looks for one.
+    pub firmware_job: bool,
     /// Present when read for [`Purpose::Boot`].
     pub next_boot: Option<NextBoot>,
     /// The fingerprint of the certificate that was presented.
@@ -90,8 +94,6 @@ pub struct NextBoot {
     /// Whatever could start instead of the disks, by the names that `allowedBootTargets` uses:
     /// `Pxe`, `Cd`, `VirtualMedia`, `BootNext`, `Rescue`, `Linux` and so on.
     pub armed: Vec<String>,
-    /// The BMC is running a firmware job.
-    pub firmware_job: bool,
 }
 
 impl NextBoot {

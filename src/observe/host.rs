@@ -64,6 +64,8 @@ pub struct BmcNotes {
     pub may_control: Option<bool>,
     /// The last read of what would happen at the next boot.
     pub next_boot: Option<Box<Seen<Result<NextBoot, BmcFault>>>>,
+    /// Whether it was running a firmware job, and when the last look for one ended.
+    pub firmware_job: Option<Seen<bool>>,
     /// When the first of the present run of Off readings was answered.
     pub off_since: Option<Timestamp>,
     /// When the last few of them were asked and answered, newest first.
@@ -206,6 +208,12 @@ impl BmcNotes {
                 let run = self.boot_failures.filter(|(_, last)| elapsed(*last, now) < RUN_GAP);
                 self.boot_failures = value.is_err().then(|| (run.map_or(now, |(first, _)| first), now));
                 self.next_boot = Some(Box::new(Seen { at, value: value.map_err(Clone::clone) }));
+            }
+            Purpose::Firmware => {
+                // A job that we have seen counts until a read says otherwise.
+                let known = self.firmware_job.as_ref().is_some_and(|job| job.value);
+                let value = value.as_ref().map_or(known, |reading| reading.firmware_job);
+                self.firmware_job = Some(Seen { at: now, value });
             }
             Purpose::Power => {}
         }

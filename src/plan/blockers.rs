@@ -220,14 +220,15 @@ fn is_being_remediated(node: &Node) -> Option<&str> {
 
 fn not_ours(turn: &mut Turn<'_>, want: Want) -> Vec<Waiting> {
     let mut waits = Vec::new();
-    turn.wants_next_boot |= !turn.capabilities().metered;
-    // A job that we have seen counts until a newer read says otherwise.
-    // A fence waits for the first read to end, but not for it to work.
-    let last_read = turn.case.notes.bmc.next_boot.as_deref().map(|read| &read.value);
-    if !turn.capabilities().metered && matches!(last_read, Some(Ok(next)) if next.firmware_job) {
-        waits.push(turn.reason(Reason::FirmwareJob, "its BMC is running a firmware job"));
-    } else if !turn.capabilities().metered && last_read.is_none() && turn.trust.unarmed().is_none() {
-        waits.push(turn.reason(Reason::NotChecked, "its next boot is being checked"));
+    if !turn.capabilities().metered {
+        match turn.firmware_job() {
+            Some(true) => waits.push(turn.reason(Reason::FirmwareJob, "its BMC is running a firmware job")),
+            // A fence waits for the first look to end, but not for it to work.
+            None if turn.trust.unarmed().is_none() => {
+                waits.push(turn.reason(Reason::NotChecked, "its BMC is being checked for a firmware job"));
+            }
+            Some(false) | None => {}
+        }
     }
     let Some(node) = turn.case.node() else { return waits };
     if node.cordoned && !node.marks().cordon {

@@ -175,7 +175,9 @@ impl Effect {
     /// The lane that it occupies.
     pub fn task(&self) -> Task {
         let (lane, name): (Lane, &str) = match self {
-            Self::Read(target, Purpose::Power | Purpose::Boot) => (Lane::Read, &target.host),
+            Self::Read(target, Purpose::Power | Purpose::Firmware | Purpose::Boot) => {
+                (Lane::Read, &target.host)
+            }
             Self::Read(target, Purpose::Enrol | Purpose::Routine) => (Lane::Check, &target.host),
             Self::ReadEventLog(target, _) => (Lane::EventLog, &target.host),
             Self::Probe(node, _) => (Lane::Probe, node),

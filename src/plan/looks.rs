@@ -29,6 +29,11 @@ const CHECKS_IN_ROUTINE: usize = 2500;
 const METERED: Duration = secs(15);
 /// Even with a quota, a request gets three reads before it fails.
 const AFTER_FAILED_READ: Duration = secs(45);
+/// How often a host in trouble has its BMC checked for a firmware job, and how often a job is checked for its end.
+const FIRMWARE_PACE: Duration = secs(60);
+const FIRMWARE_JOB_PACE: Duration = secs(15);
+/// An older check, such as one from an earlier incident, is made again before the power is cut.
+const FIRMWARE_CHECK_LASTS: Duration = secs(180);
 
 impl<'a> Turn<'a> {
     /// A node's pods as listed at or after `since`. They are listed again every `pace`.
@@ -51,6 +56,13 @@ impl<'a> Turn<'a> {
         self.wants_next_boot = true;
         let read = self.case.notes.bmc.next_boot.as_deref()?;
         (self.time.age(read.at) < self.next_boot_pace() + secs(75)).then_some(read.value.as_ref())
+    }
+
+    /// Whether its BMC is running a firmware job, if that was read lately. It is kept fresh while this is asked.
+    pub(super) fn firmware_job(&mut self) -> Option<bool> {
+        self.wants_firmware = true;
+        let job = self.case.notes.bmc.firmware_job.as_ref()?;
+        (job.value || self.time.age(job.at) < FIRMWARE_CHECK_LASTS).then_some(job.value)
     }
 
     fn next_boot_pace(&self) -> Duration {
@@ -141,12 +153,13 @@ pub(super) fn read_bmc(turn: &Turn<'_>) -> Option<Effect> {
         case.life.is_missing() && turn.status.action.is_none() && !metered && turn.status.parked.is_none();
     let last = bmc.reading.as_ref().map(|reading| reading.at);
     let current = last.is_some_and(|at| !case.life.overdue || at >= case.life.quiet_since);
-    let wants_boot = turn.wants_next_boot
-        || (foresees
-            && !turn.reads_off()
-            && current
-            && bmc.next_boot.as_deref().is_none_or(|read| time.age(read.at) >= secs(60)));
-    if wants_boot && bmc.next_boot.as_deref().is_none_or(stale_boot) {
+    let stale_job =
+        |job: &Seen<bool>| time.passed(job.at, if job.value { FIRMWARE_JOB_PACE } else { FIRMWARE_PACE });
+    let wants_firmware = turn.wants_firmware || (foresees && !turn.reads_off() && current);
+    if wants_firmware && bmc.firmware_job.as_ref().is_none_or(stale_job) {
+        return read(turn, Purpose::Firmware, true);
+    }
+    if turn.wants_next_boot && bmc.next_boot.as_deref().is_none_or(stale_boot) {
         return read(turn, Purpose::Boot, true);
     }
     let sent = case.notes.work().sent.as_ref().map(|sent| sent.at);

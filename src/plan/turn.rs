@@ -28,6 +28,8 @@ pub(super) struct Turn<'a> {
     pub(super) admits: Option<Premises>,
     /// Something asked what the next boot would do, so that is kept fresh.
     pub(super) wants_next_boot: bool,
+    /// The same for a firmware job.
+    pub(super) wants_firmware: bool,
     notices: Vec<Notice>,
 }
 
@@ -45,6 +47,7 @@ impl<'a> Turn<'a> {
             beside: Vec::new(),
             admits: None,
             wants_next_boot: false,
+            wants_firmware: false,
             notices: Vec::new(),
         }
     }

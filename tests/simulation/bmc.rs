@@ -145,10 +145,9 @@ impl World {
                 metered: matches!(kind, Kind::Toggle | Kind::ResetOnly),
             },
             last_reset: (kind == Kind::ShowsResets).then(|| machine.boot.to_string()),
-            next_boot: (purpose == Purpose::Boot).then(|| NextBoot {
-                armed: machine.installer.iter().map(|_| "Pxe".into()).collect(),
-                firmware_job: now < bmc.firmware_job.1,
-            }),
+            firmware_job: purpose == Purpose::Firmware && now < bmc.firmware_job.1,
+            next_boot: (purpose == Purpose::Boot)
+                .then(|| NextBoot { armed: machine.installer.iter().map(|_| "Pxe".into()).collect() }),
             ..Reading::default()
         })
     }

@@ -91,14 +91,14 @@ impl Ipmi {
             capabilities: Capabilities { reads_power: true, shuts_down: true, ..Default::default() },
             ..Default::default()
         };
-        if purpose != Purpose::Power {
+        if checks_login || purpose == Purpose::Boot {
             reading.may_control = Some(link.raise().await?);
         }
         let uuid = optional(link.ask(GetGuid, "report its GUID").await)?;
         reading.identity = Identity { uuid: uuid.map(|uuid| uuid.to_string()), ..Default::default() };
         if purpose == Purpose::Boot {
             let armed = boot_flags(&mut link).await?.armed().into_iter().map(Into::into).collect();
-            reading.next_boot = Some(NextBoot { armed, firmware_job: false });
+            reading.next_boot = Some(NextBoot { armed });
         }
         // Last, so that it is as fresh as can be.
         reading.power = link.ask(GetPower, "report power").await?;

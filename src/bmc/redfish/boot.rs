@@ -3,8 +3,6 @@
 //! A resource that is absent or unlicensed has nothing armed. Any other failure fails the read,
 //! since "could not look" must never pass for "nothing there".
 
-use std::time::Duration;
-
 use serde_json::Value;
 
 use super::{
@@ -16,7 +14,6 @@ use crate::model::{BmcFault, NextBoot, printable};
 
 /// A firmware job is the newest task, or nearly, and BMCs keep hundreds of old ones.
 const RECENT_TASKS: usize = 4;
-const TASK_TIME: Duration = Duration::from_secs(5);
 
 /// A virtual drive.
 pub(super) struct Slot {
@@ -90,12 +87,15 @@ pub(super) async fn next_boot(client: Client<'_>, system: &System) -> Result<Nex
     }
     armed.sort();
     armed.dedup();
+    Ok(NextBoot { armed })
+}
 
+/// Whether firmware is being written. A BMC that cannot say is not taken to be writing any.
+pub(super) async fn firmware_job(client: Client<'_>, system: &System) -> bool {
     let updating = |resource: &Value| resource.text("/Status/State") == Some("Updating");
-    let firmware_job = updating(&system.resource)
-        || managers.iter().any(updating)
-        || matches!(tokio::time::timeout(TASK_TIME, firmware_task(client)).await, Ok(Ok(true)));
-    Ok(NextBoot { armed, firmware_job })
+    updating(&system.resource)
+        || system.managers(client).await.is_ok_and(|managers| managers.iter().any(updating))
+        || firmware_task(client).await.unwrap_or(false)
 }
 
 /// iDRAC's second one-time switch, among the attributes that are named after the manager.

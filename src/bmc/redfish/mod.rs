@@ -174,9 +174,10 @@ impl Redfish {
             offered =
                 timeout(ASIDE_TIME, system.offered_apart(client)).await.ok().and_then(Result::ok).or(offered);
         }
-        let (mut next_boot, mut may_control) = (None, None);
+        let (mut next_boot, mut may_control, mut firmware_job) = (None, None, false);
         match purpose {
             Purpose::Power => {}
+            Purpose::Firmware => firmware_job = Box::pin(boot::firmware_job(client, &system)).await,
             Purpose::Boot => next_boot = Some(Box::pin(boot::next_boot(client, &system)).await?),
             Purpose::Enrol | Purpose::Routine => {
                 if let Ok(found) = timeout(ASIDE_TIME, Box::pin(rights::may_control(client, account))).await {
@@ -199,6 +200,7 @@ impl Redfish {
             last_reset: system.last_reset(),
             booting: system.booting(),
             may_control,
+            firmware_job,
             next_boot,
             certificate_sha256: system.certificate.map(hex::encode),
             ..Reading::default()

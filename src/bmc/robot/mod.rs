@@ -48,7 +48,7 @@ impl Robot {
 
     pub(super) async fn read(&self, login: Login<'_>, purpose: Purpose) -> Result<Reading, BmcFault> {
         let need = match purpose {
-            Purpose::Power => Need::Action,
+            Purpose::Power | Purpose::Firmware => Need::Action,
             Purpose::Boot => Need::BootCheck,
             Purpose::Enrol => Need::Enrol,
             Purpose::Routine => Need::Routine,
@@ -56,7 +56,7 @@ impl Robot {
         let status = self.status(login, need).await?;
         let listed = self.listed(login, need).await;
         let next_boot = match purpose {
-            Purpose::Boot => Some(NextBoot { armed: self.armed(login, need).await?, firmware_job: false }),
+            Purpose::Boot => Some(NextBoot { armed: self.armed(login, need).await? }),
             _ => None,
         };
         let mut addresses: Vec<_> =

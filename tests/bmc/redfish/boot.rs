@@ -60,7 +60,7 @@ async fn a_firmware_job_shows() {
     let rig = Rig::with(&[]).await;
     for running in [true, false] {
         rig.server.set_fault(FirmwareJob, running);
-        assert_eq!(rig.read(Purpose::Boot).await.next_boot.unwrap().firmware_job, running);
+        assert_eq!(rig.read(Purpose::Firmware).await.firmware_job, running);
     }
 }
 
