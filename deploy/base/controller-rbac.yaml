@@ -14,6 +14,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # To tell a Job that its pod was lost with its node, so that it runs again.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   # To list the local volumes that a reinstall may lose.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}

@@ -4,6 +4,7 @@
 #[macro_use]
 pub mod harness;
 
+mod api_faults;
 mod availability;
 mod binary;
 mod commands;
@@ -17,10 +18,13 @@ mod logins;
 mod manifests;
 mod monitoring;
 mod neighbours;
+mod pods;
+mod quorum;
 mod records;
 mod reinstall;
 mod restraint;
 mod rolling;
+mod slow;
 mod starting;
 mod stored;
 mod sushy;

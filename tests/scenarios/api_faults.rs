@@ -1,0 +1,1 @@
+//! API servers that are deaf, overloaded or behind a broken webhook.

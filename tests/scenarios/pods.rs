@@ -1,0 +1,1 @@
+//! What a drain and an evacuation do to pods on real kubelets.

@@ -1,0 +1,1 @@
+//! BMCs as slow as real ones.
