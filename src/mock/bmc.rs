@@ -1,6 +1,6 @@
 //! A mock BMC of any protocol, so that one scenario runs over them all.
 
-use std::{io, net::Ipv4Addr, sync::Arc};
+use std::{io, net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
 
 use url::Url;
 
@@ -45,6 +45,11 @@ impl MockBmc {
             }
             Protocol::Robot => Ok(Self::on_robot(&Self::start_robot(machine.clock()).await?, machine)),
         }
+    }
+
+    /// Starts one that serves a real BMC's resources, as [`RedfishServer::from_capture`] does.
+    pub async fn from_capture(folder: &Path, machine: Machine) -> io::Result<Self> {
+        RedfishServer::from_capture(folder, None, machine).await.map(Self::Redfish)
     }
 
     /// Starts a Robot for a fleet to share, since a controller has one URL for it.
@@ -103,6 +108,15 @@ impl MockBmc {
             Self::Redfish(server) => server.set_fault(RedfishFault::Silent, silent),
             Self::Ipmi(mock) => mock.set_fault(IpmiFault::Broken, silent),
             Self::Robot(robot, server) => robot.set_fault(*server, RobotFault::Unreachable, silent),
+        }
+    }
+
+    /// Makes each request, which over IPMI is each datagram, take this long on the machine's clock.
+    pub fn set_latency(&self, per_request: Duration) {
+        match self {
+            Self::Redfish(server) => server.set_latency(per_request),
+            Self::Ipmi(mock) => mock.set_latency(per_request),
+            Self::Robot(robot, server) => robot.set_latency(*server, per_request),
         }
     }
 

@@ -19,3 +19,10 @@ pub use kubelet::{Kubelet, KubeletSettings, Kubelets, UNREADY, readiness};
 pub use machine::*;
 pub use redfish::*;
 pub use robot::*;
+
+/// Waits out a latency. Even a sleep of zero would last until the timer's next tick.
+async fn delay(clock: crate::clock::Clock, latency: std::time::Duration) {
+    if !latency.is_zero() {
+        clock.sleep(latency).await;
+    }
+}

@@ -1,5 +1,7 @@
 //! How to reach a BMC.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
@@ -60,6 +62,21 @@ pub struct Credentials {
     pub alternate_password: Option<SecretString>,
     /// The IPMI BMC key, as text or as `0x` and hex digits.
     pub kg: Option<SecretString>,
+}
+
+/// How long no login is tried once a credential has been refused `refusals_in_a_row` times. One
+/// refusal is one round, in which the password and its alternate may both have been tried.
+///
+/// A login during a lock-out can start that lock-out again, so the pause must outlast it. Most last
+/// 10 minutes at most, and the longest an hour. The pauses are 10.5, 21, 42 and then 63 minutes.
+pub fn login_pause(refusals_in_a_row: u32) -> Duration {
+    let times = match refusals_in_a_row {
+        0 | 1 => 1,
+        2 => 2,
+        3 => 4,
+        _ => 6,
+    };
+    Duration::from_secs(630) * times
 }
 
 /// The one line of a saved password, without the blank lines and the byte order mark that editors

@@ -5,6 +5,7 @@ mod ipmi;
 mod parsers;
 mod redfish;
 mod robot;
+mod slow;
 
 use std::time::Duration;
 

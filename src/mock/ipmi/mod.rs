@@ -11,9 +11,12 @@ use std::{
 };
 
 use jiff::Timestamp;
-use tokio::{net::UdpSocket, task::AbortHandle};
+use tokio::{
+    net::UdpSocket,
+    task::{AbortHandle, JoinSet},
+};
 
-use super::Machine;
+use super::{Machine, delay};
 
 /// When an unused session is freed. It is real time, like the network's timeouts.
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
@@ -25,6 +28,8 @@ pub enum IpmiFault {
     Silent,
     /// Every login and request fails at once, which spares a fast clock the timeouts.
     Broken,
+    /// Datagrams are served one at a time, so each copy of a request delays the next.
+    OneAtATime,
     /// Logins work, and then nothing is answered.
     SilentInSession,
     /// Suite 17 is refused, as by older BMCs.
@@ -88,6 +93,7 @@ pub struct IpmiState {
     pub failed_logins: u32,
     /// It has been told not to drop the boot flags after 60 s.
     pub keeps_boot_flags: bool,
+    latency: Duration,
     flags_lapse: Option<Timestamp>,
     last_device: u8,
     sessions: session::Table,
@@ -139,6 +145,7 @@ impl IpmiMock {
             logins: 0,
             failed_logins: 0,
             keeps_boot_flags: false,
+            latency: Duration::ZERO,
             flags_lapse: None,
             last_device: 0,
             sessions: session::Table::new(),
@@ -169,6 +176,11 @@ impl IpmiMock {
         state.sessions.clear();
     }
 
+    /// Sends each answer this long, on the machine's clock, after its datagram was served.
+    pub fn set_latency(&self, per_datagram: Duration) {
+        self.state().latency = per_datagram;
+    }
+
     /// Switches a fault on or off.
     pub fn set_fault(&self, fault: IpmiFault, on: bool) {
         let mut state = self.state();
@@ -184,17 +196,31 @@ impl Drop for IpmiMock {
 }
 
 async fn serve(socket: UdpSocket, state: Arc<Mutex<IpmiState>>, machine: Machine) {
+    let (socket, clock) = (Arc::new(socket), machine.clock());
+    let mut late_answers = JoinSet::new();
     let mut buffer = [0; 512];
     loop {
         // Some systems report here that an earlier reply found its port closed.
         let Ok((length, peer)) = socket.recv_from(&mut buffer).await else { continue };
-        let answer = {
+        let (answer, latency, one_at_a_time) = {
             let mut state = state.lock().unwrap_or_else(PoisonError::into_inner);
             state.datagrams = state.datagrams.wrapping_add(1);
-            (!state.has(IpmiFault::Silent)).then(|| session::answer(&mut state, &machine, &buffer[..length]))
+            let answer = (!state.has(IpmiFault::Silent))
+                .then(|| session::answer(&mut state, &machine, &buffer[..length]));
+            (answer.flatten(), state.latency, state.has(IpmiFault::OneAtATime))
         };
-        if let Some(answer) = answer.flatten() {
-            let _ = socket.send_to(&answer, peer).await;
+        let socket = socket.clone();
+        let deliver = async move {
+            delay(clock, latency).await;
+            if let Some(answer) = answer {
+                let _ = socket.send_to(&answer, peer).await;
+            }
+        };
+        if one_at_a_time || latency.is_zero() {
+            deliver.await;
+        } else {
+            while late_answers.try_join_next().is_some() {}
+            late_answers.spawn(deliver);
         }
     }
 }

@@ -9,6 +9,8 @@ pub enum RedfishFault {
     Hang,
     /// Reads work, and commands are never answered or carried out.
     HangOnCommand,
+    /// Requests are served one at a time. One whose client has gone still takes its time.
+    OneAtATime,
     /// Every request gets 503 with Retry-After.
     Starting,
     /// Redfish is switched off: every path gives 404.

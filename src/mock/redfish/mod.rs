@@ -1,5 +1,6 @@
 //! A Redfish service in front of any number of simulated machines.
 
+mod capture;
 mod certificate;
 mod fault;
 mod resources;
@@ -10,14 +11,17 @@ mod writes;
 use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
+    path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
+use jiff::Timestamp;
 use tokio::net::TcpSocket;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::{capture::Capture, certificate::Tls, service::Service};
 pub use self::{certificate::CertificateKind, fault::RedfishFault};
-use self::{certificate::Tls, service::Service};
 use super::Machine;
 use crate::model::{BmcSpec, Credentials};
 
@@ -51,6 +55,17 @@ impl Default for RedfishOptions {
     }
 }
 
+/// A request that a [`RedfishServer`] has received.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LoggedRequest {
+    /// When it arrived, on the machine's clock.
+    pub at: Timestamp,
+    /// `GET`, `POST` and so on.
+    pub method: String,
+    /// Its path, without the query.
+    pub path: String,
+}
+
 /// A running mock Redfish service. It stops when dropped.
 pub struct RedfishServer {
     socket: SocketAddr,
@@ -81,6 +96,17 @@ impl RedfishServer {
         Ok(Self { socket, tls, service, _stop: stop.drop_guard() })
     }
 
+    /// Serves a real BMC's resources from `folder`, which holds `redfish/v1/index.json` and so on.
+    ///
+    /// `machine` is the System at the path `system`, or else the first that can be reset. Its
+    /// PowerState, its UUID if it has one, and its reset action follow the machine. Other writes get 405.
+    pub async fn from_capture(folder: &Path, system: Option<&str>, machine: Machine) -> io::Result<Self> {
+        let capture = Capture::load(folder, system)?;
+        let server = Self::start(machine, RedfishOptions::default()).await?;
+        lock(&server.service).capture = Some(capture);
+        Ok(server)
+    }
+
     /// Serves one more machine, as the next System, and says how to reach it.
     pub fn add(&self, machine: Machine) -> BmcSpec {
         let mut service = lock(&self.service);
@@ -101,7 +127,12 @@ impl RedfishServer {
     /// How to reach the first machine, with the certificate pinned and a Secret named `bmc`. The
     /// address names the System only once there are several.
     pub fn spec(&self) -> BmcSpec {
-        let path = if lock(&self.service).machines.len() > 1 { "/redfish/v1/Systems/1" } else { "" };
+        let service = lock(&self.service);
+        let path = match &service.capture {
+            Some(capture) => capture.address_path(),
+            None if service.machines.len() > 1 => "/redfish/v1/Systems/1",
+            None => "",
+        };
         self.spec_at(format!("{}{path}", self.address()))
     }
 
@@ -144,6 +175,17 @@ impl RedfishServer {
         }
     }
 
+    /// Makes each request take this long on the machine's clock. A read tells what was true at the
+    /// start of that time. A write is carried out at its end, even if the client has gone.
+    pub fn set_latency(&self, per_request: Duration) {
+        lock(&self.service).latency = per_request;
+    }
+
+    /// Makes each new connection wait this long, on the machine's clock, for its TLS handshake.
+    pub fn set_handshake_latency(&self, per_connection: Duration) {
+        lock(&self.service).handshake_latency = per_connection;
+    }
+
     /// How many logins it has refused.
     pub fn failed_logins(&self) -> usize {
         lock(&self.service).failed_logins
@@ -162,5 +204,10 @@ impl RedfishServer {
     /// How many requests it has received.
     pub fn requests(&self) -> usize {
         lock(&self.service).requests
+    }
+
+    /// The last 20,000 requests, in the order of their arrival.
+    pub fn request_log(&self) -> Vec<LoggedRequest> {
+        lock(&self.service).log.iter().cloned().collect()
     }
 }

@@ -48,6 +48,9 @@ impl Service {
     }
 
     pub(super) fn root(&self) -> Value {
+        if let Some(root) = self.capture.as_ref().and_then(|capture| capture.resource("/redfish/v1")) {
+            return root.clone();
+        }
         let mut root =
             json!({"@odata.id": "/redfish/v1/", "Name": "Root Service", "RedfishVersion": "1.15.0"});
         if !self.has(BareRoot) {
@@ -224,6 +227,19 @@ impl Service {
         })
     }
 
+    pub(super) fn power_state(&self, state: &MachineState) -> Value {
+        match state.supply {
+            _ if self.has(PowerStateNull) => Value::Null,
+            _ if self.has(PowerStateReset) => "Reset".into(),
+            _ if self.has(LyingOff) => "Off".into(),
+            _ if self.has(LyingOn) => "On".into(),
+            Supply::On => "On".into(),
+            Supply::PoweringOff => "PoweringOff".into(),
+            Supply::Off => "Off".into(),
+            Supply::PoweringOn => "PoweringOn".into(),
+        }
+    }
+
     fn system(&self, state: &MachineState, path: &str, id: &str) -> Value {
         let (uuid, serial) = match () {
             () if self.has(PlaceholderIdentity) => (Uuid::nil(), "          "),
@@ -256,16 +272,7 @@ impl Service {
             },
         });
         if !self.has(PowerStateMissing) {
-            system["PowerState"] = match state.supply {
-                _ if self.has(PowerStateNull) => Value::Null,
-                _ if self.has(PowerStateReset) => "Reset".into(),
-                _ if self.has(LyingOff) => "Off".into(),
-                _ if self.has(LyingOn) => "On".into(),
-                Supply::On => "On".into(),
-                Supply::PoweringOff => "PoweringOff".into(),
-                Supply::Off => "Off".into(),
-                Supply::PoweringOn => "PoweringOn".into(),
-            };
+            system["PowerState"] = self.power_state(state);
         }
         if !self.has(NoManagerLink) {
             system["Links"]["ManagedBy"] = json!([link(format!("/redfish/v1/Managers/{id}"))]);

@@ -1,7 +1,8 @@
 //! The service's state, its logins, and what happens to a request before it reaches a resource.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
@@ -11,11 +12,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{RedfishFault, RedfishFault::*, RedfishOptions};
+use super::{LoggedRequest, RedfishFault, RedfishFault::*, RedfishOptions, capture::Capture};
 use crate::{clock::Clock, mock::Machine};
 
 pub(super) const SESSIONS: &str = "/redfish/v1/SessionService/Sessions";
 const SESSION_LIMIT: usize = 8;
+/// So that a mock that runs for days does not grow without end.
+const LOGGED_REQUESTS: usize = 20_000;
 
 pub(super) struct Service {
     pub(super) clock: Clock,
@@ -27,6 +30,13 @@ pub(super) struct Service {
     pub(super) sessions: HashMap<String, String>,
     pub(super) failed_logins: usize,
     pub(super) requests: usize,
+    pub(super) log: VecDeque<LoggedRequest>,
+    pub(super) capture: Option<Capture>,
+    pub(super) latency: Duration,
+    pub(super) handshake_latency: Duration,
+    /// Held by the request that is being served, under [`OneAtATime`].
+    pub(super) queue: Arc<tokio::sync::Mutex<()>>,
+    sessions_opened: usize,
     failures_in_a_row: usize,
     locked_until: Option<Timestamp>,
 }
@@ -78,6 +88,12 @@ impl Service {
             sessions: HashMap::new(),
             failed_logins: 0,
             requests: 0,
+            log: VecDeque::new(),
+            capture: None,
+            latency: Duration::ZERO,
+            handshake_latency: Duration::ZERO,
+            queue: Arc::default(),
+            sessions_opened: 0,
             failures_in_a_row: 0,
             locked_until: None,
         }
@@ -98,8 +114,16 @@ impl Service {
         Outcome::new(status, json!({"error": error}))
     }
 
-    pub(super) fn answer(&mut self, call: &Call) -> Outcome {
+    pub(super) fn note_arrival(&mut self, call: &Call) {
         self.requests += 1;
+        if self.log.len() == LOGGED_REQUESTS {
+            self.log.pop_front();
+        }
+        let (method, path) = (call.head.method.to_string(), call.head.uri.path().into());
+        self.log.push_back(LoggedRequest { at: self.clock.now(), method, path });
+    }
+
+    pub(super) fn answer(&mut self, call: &Call) -> Outcome {
         if let Some(outcome) = self.turn_away(call) {
             return outcome;
         }
@@ -119,6 +143,9 @@ impl Service {
         if method == Method::DELETE && self.sessions.values().any(|session| session == path) {
             self.sessions.retain(|_, session| session != path);
             return Outcome::new(204, Value::Null);
+        }
+        if let Some(capture) = &self.capture {
+            return self.replay(capture, call, path);
         }
         let segments: Vec<&str> = path.strip_prefix("/redfish/v1/").unwrap_or_default().split('/').collect();
         if method == Method::GET { self.get(call, &segments) } else { self.write(call, &segments) }
@@ -196,7 +223,9 @@ impl Service {
         if self.sessions.len() >= SESSION_LIMIT {
             return self.message(503, "SessionLimitExceeded");
         }
-        let (token, path) = (Uuid::new_v4().simple().to_string(), format!("{SESSIONS}/{}", self.requests));
+        self.sessions_opened += 1;
+        let (token, path) =
+            (Uuid::new_v4().simple().to_string(), format!("{SESSIONS}/{}", self.sessions_opened));
         self.sessions.insert(token.clone(), path.clone());
         let opened = Outcome::new(201, json!({"@odata.id": path, "UserName": self.username}))
             .with("x-auth-token", token);

@@ -1,4 +1,4 @@
-//! Connections, and the faults that lie in how bytes are sent.
+//! Connections, delays, and the faults that lie in how bytes are sent.
 
 use std::{
     future::pending,
@@ -12,7 +12,9 @@ use std::{
 
 use axum::body::{Body, Bytes};
 use futures::{StreamExt, stream};
-use hyper::{Request, Response, Version, body::Incoming, header, server::conn::http1, service::service_fn};
+use hyper::{
+    Method, Request, Response, Version, body::Incoming, header, server::conn::http1, service::service_fn,
+};
 use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
@@ -26,6 +28,7 @@ use super::{
     lock,
     service::{Answer, Call, Outcome, Service},
 };
+use crate::mock::delay;
 
 type Shared = Arc<Mutex<Service>>;
 
@@ -55,6 +58,11 @@ async fn connect(mut stream: TcpStream, tls: Option<TlsAcceptor>, service: Share
         return tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop);
     }
     stream.set_nodelay(true)?;
+    let (clock, latency) = {
+        let service = lock(&service);
+        (service.clock, service.handshake_latency)
+    };
+    delay(clock, latency).await;
     match tls {
         Some(tls) => converse(tls.accept(stream).await?, service).await,
         None => converse(stream, service).await,
@@ -82,13 +90,31 @@ async fn respond(request: Request<Incoming>, service: Shared, reused: bool) -> i
         if service.has(Silent) || (reused && service.has(ResetsReusedConnection)) {
             return Err(io::ErrorKind::ConnectionReset.into());
         }
-        match service.answer(&call) {
-            Outcome::Answer(answer) => return encode(answer, &service).map_err(io::Error::other),
-            Outcome::Close => return Err(io::ErrorKind::ConnectionReset.into()),
-            Outcome::Hang => {}
-        }
+        service.note_arrival(&call);
     }
-    pending().await
+    // In a task of its own, since a BMC does not stop working when its client leaves.
+    match tokio::spawn(work(call, service.clone())).await? {
+        Outcome::Answer(answer) => encode(answer, &lock(&service)).map_err(io::Error::other),
+        Outcome::Close => Err(io::ErrorKind::ConnectionReset.into()),
+        Outcome::Hang => pending().await,
+    }
+}
+
+/// Serves a request in the way that is worst for the client: a read is answered with what was true
+/// at the start of its delay, and a write is carried out at the end.
+async fn work(call: Call, service: Shared) -> Outcome {
+    let queue =
+        Some(lock(&service)).filter(|service| service.has(OneAtATime)).map(|service| service.queue.clone());
+    let _turn = match &queue {
+        Some(queue) => Some(queue.lock().await),
+        None => None,
+    };
+    let (clock, latency, read) = {
+        let mut service = lock(&service);
+        (service.clock, service.latency, (call.head.method == Method::GET).then(|| service.answer(&call)))
+    };
+    delay(clock, latency).await;
+    read.unwrap_or_else(|| lock(&service).answer(&call))
 }
 
 fn encode(answer: Answer, service: &Service) -> Result<Response<Body>, hyper::http::Error> {

@@ -48,7 +48,7 @@ impl Service {
         }
     }
 
-    fn refuse(&self, call: &Call, machine: &Machine) -> Option<Outcome> {
+    pub(super) fn refuse(&self, call: &Call, machine: &Machine) -> Option<Outcome> {
         let (tag, strict) = (call.header("if-match"), self.has(StrictRequests));
         Some(match tag {
             _ if self.has(HangOnCommand) => Outcome::Hang,
@@ -72,7 +72,7 @@ impl Service {
         Outcome::new(204, Value::Null)
     }
 
-    fn reset(&self, call: &Call, machine: &Machine) -> Outcome {
+    pub(super) fn reset(&self, call: &Call, machine: &Machine) -> Outcome {
         let kind = call.body["ResetType"].as_str().unwrap_or_default();
         if !self.reset_types().contains(&kind) {
             return self.message(400, "ActionParameterValueNotInList");

@@ -18,6 +18,7 @@ use futures::stream;
 use serde_json::json;
 
 use super::{RobotFault, RobotQuota, RobotState, endpoints};
+use crate::mock::delay;
 
 const BLOCK: Duration = Duration::from_secs(600);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -29,12 +30,21 @@ pub(super) async fn handle(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
-    let path: Vec<_> = uri.path().split('/').skip(1).collect();
-    let response =
-        answer(&mut state.lock().unwrap_or_else(PoisonError::into_inner), &method, &path, &headers, &body);
-    match response {
-        Some(response) => response,
-        None => std::future::pending().await,
+    // In a task of its own, since Robot does not stop working when its client leaves.
+    let work = tokio::spawn(async move {
+        let path: Vec<_> = uri.path().split('/').skip(1).collect();
+        let lock = || state.lock().unwrap_or_else(PoisonError::into_inner);
+        let serve = || answer(&mut lock(), &method, &path, &headers, &body);
+        let latency = path.get(1).and_then(|number| lock().latencies.get(&number.parse().ok()?).copied());
+        let clock = lock().clock;
+        let read = (method == Method::GET).then(serve);
+        delay(clock, latency.unwrap_or_default()).await;
+        read.unwrap_or_else(serve)
+    });
+    match work.await {
+        Ok(Some(response)) => response,
+        Ok(None) => std::future::pending().await,
+        Err(_) => broken(),
     }
 }
 

@@ -9,6 +9,7 @@ use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -110,6 +111,8 @@ pub struct RobotState {
     /// Until when callers are blocked, after three failed logins in ten minutes.
     pub blocked_until: Option<Timestamp>,
     clock: Clock,
+    /// How long a request about each server takes.
+    latencies: BTreeMap<u64, Duration>,
 }
 
 impl RobotState {
@@ -143,6 +146,7 @@ impl RobotMock {
             failed_logins: Vec::new(),
             blocked_until: None,
             clock,
+            latencies: BTreeMap::new(),
         }));
         let router = axum::Router::new().fallback(http::handle).with_state(state.clone());
         let task = tokio::spawn(axum::serve(listener, router).into_future()).abort_handle();
@@ -174,6 +178,12 @@ impl RobotMock {
     /// The account. Do not hold the guard across an `await`.
     pub fn state(&self) -> MutexGuard<'_, RobotState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes each request about one server take this long on the clock. A read tells what was true
+    /// at the start of that time. A write is carried out at its end, even if the client has gone.
+    pub fn set_latency(&self, server: u64, per_request: Duration) {
+        self.state().latencies.insert(server, per_request);
     }
 
     /// Switches a fault on or off for one server.

@@ -1,54 +1,19 @@
-//! Real vendors' resources, replayed from public captures. The captures hold no writes, so the
-//! server here only flips PowerState when a System's own reset target is called.
+//! Real vendors' resources, from public captures, in front of a simulated machine.
 
 use std::{
     collections::HashMap,
     env, fs,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
 };
 
-use axum::{
-    Json,
-    http::{Method, StatusCode, Uri},
-};
 use powerhand::{
     bmc::{Connector, Way},
     clock::Clock,
-    model::{BmcSpec, Command, Credentials, FaultKind, Power, Purpose},
+    mock::{Machine, RedfishServer, Supply, Write},
+    model::{BmcSpec, Command, FaultKind, Power, Purpose},
 };
-use serde_json::Value;
 
-/// Every write, as its path and ResetType.
-type Writes = Arc<Mutex<Vec<(String, String)>>>;
 type Expected = HashMap<String, String>;
-
-fn resource(tree: &Path, path: &str) -> Option<Value> {
-    serde_json::from_slice(&fs::read(tree.join(path.trim_matches('/')).join("index.json")).ok()?).ok()
-}
-
-async fn replay(tree: PathBuf) -> (String, Writes) {
-    let writes = Writes::default();
-    let log = writes.clone();
-    let answer = async move |method: Method, uri: Uri, body: String| {
-        let mut log = log.lock().unwrap();
-        if method != Method::GET {
-            let body: Value = serde_json::from_str(&body).unwrap();
-            log.push((uri.path().into(), body["ResetType"].as_str().unwrap().into()));
-            return Err(StatusCode::NO_CONTENT);
-        }
-        let mut found = resource(&tree, uri.path()).ok_or(StatusCode::NOT_FOUND)?;
-        let target = &found["Actions"]["#ComputerSystem.Reset"]["target"];
-        if let Some((_, last)) = log.iter().rfind(|(path, _)| target == path) {
-            found["PowerState"] = if last == "On" { "On" } else { "Off" }.into();
-        }
-        Ok(Json(found))
-    };
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = format!("redfish+http://{}", listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
-    (address, writes)
-}
 
 fn has_log_entries(folder: &Path) -> bool {
     let has_message =
@@ -70,16 +35,19 @@ async fn every_captured_system_is_found_identified_and_cycled() {
     assert!(!rows.is_empty());
     for row in &rows {
         let (name, tree) = (&row["name"], folder.join(&row["name"]));
-        let (address, writes) = replay(tree.clone()).await;
+        let machine = Machine::new(Clock::real());
+        if let Some(uuid) = value(row, "uuid") {
+            machine.state().uuid = uuid.parse().unwrap();
+        }
+        if row["power_state"] == "Off" {
+            machine.state().supply = Supply::Off;
+        }
+        let system = value(row, "reset_target").and(value(row, "system_path"));
+        let server = RedfishServer::from_capture(&tree, system, machine.clone()).await.unwrap();
         let open = |path: &str| {
-            let spec = BmcSpec { address: format!("{address}{path}"), ..BmcSpec::default() };
-            let credentials = Credentials {
-                username: "u".into(),
-                password: "p".into(),
-                alternate_password: None,
-                kg: None,
-            };
-            Connector::new(Clock::real(), None).open(Way { spec, credentials }.into()).unwrap()
+            let spec = BmcSpec { address: format!("{}{path}", server.address()), ..server.spec() };
+            let way = Way { spec, credentials: server.credentials() };
+            Connector::new(Clock::real(), None).open(way.into()).unwrap()
         };
         let Some(target) = value(row, "reset_target") else {
             assert_eq!(super::fault(&open(&row["system_path"])).await.kind, FaultKind::Unsupported, "{name}");
@@ -87,14 +55,16 @@ async fn every_captured_system_is_found_identified_and_cycled() {
         };
         let resettable =
             rows.iter().filter(|other| other["name"] == *name && value(other, "reset_target").is_some());
-        let needs_path = resettable.count() > 1 || resource(&tree, "/redfish/v1/Systems").is_none();
+        let needs_path = resettable.count() > 1 || !tree.join("redfish/v1/Systems/index.json").exists();
+        assert_eq!(server.spec().address != server.address(), needs_path, "{name}");
         assert_eq!(open("").read(Purpose::Power).await.is_err(), needs_path, "{name}");
         let bmc = open(if needs_path { &row["system_path"] } else { "" });
 
         let reading = bmc.read(Purpose::Enrol).await.unwrap_or_else(|fault| panic!("{name}: {fault}"));
-        let found = [&reading.manufacturer, &reading.model, &reading.identity.serial, &reading.identity.uuid];
-        let expected = ["manufacturer", "model", "serial", "uuid"].map(|column| value(row, column));
+        let found = [&reading.manufacturer, &reading.model, &reading.identity.serial];
+        let expected = ["manufacturer", "model", "serial"].map(|column| value(row, column));
         assert_eq!(found.map(Option::as_deref), expected, "{name}");
+        assert_eq!(reading.identity.uuid, value(row, "uuid").map(str::to_lowercase), "{name}");
         assert_eq!(format!("{:?}", reading.power), row["power_state"], "{name}");
         let shuts_down =
             value(row, "allowable_reset_types").is_none_or(|types| types.contains("GracefulShutdown"));
@@ -108,10 +78,8 @@ async fn every_captured_system_is_found_identified_and_cycled() {
             assert_eq!(bmc.read(Purpose::Power).await.unwrap().power, power, "{name}");
         }
         assert_eq!(bmc.event_log().await.is_empty(), !has_log_entries(&tree), "{name}");
-        assert_eq!(
-            *writes.lock().unwrap(),
-            ["ForceOff", "On"].map(|kind| (target.to_owned(), kind.to_owned())),
-            "{name}"
-        );
+        assert_eq!(machine.writes(), [Write::ForceOff, Write::On], "{name}");
+        let writes = server.request_log().into_iter().filter(|request| request.method != "GET");
+        assert_eq!(writes.map(|request| request.path).collect::<Vec<_>>(), [target; 2], "{name}");
     }
 }
