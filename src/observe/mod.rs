@@ -46,6 +46,8 @@ pub struct Snapshot {
     pub heartbeats: HashMap<String, Heartbeats>,
     /// The pods of the few nodes that we have asked about.
     pub pods: HashMap<String, Seen<Vec<Pod>>>,
+    /// How long the last list of pods took.
+    pub pod_list_time: Duration,
     /// The hosts.
     pub hosts: Table<Host, HostNotes>,
     /// The policies.
@@ -116,7 +118,7 @@ impl Snapshot {
             Event::Remediation(change) => return self.remediations.fold(change, now, |(), _, _| true),
             Event::Secret(change) => self.fold_secret(change, now),
             Event::Contact(contact) => {
-                self.pods.retain(|_, pods| elapsed(pods.at, now) < KEEP_PODS);
+                self.pods.retain(|_, pods| elapsed(pods.at, now) < KEEP_PODS + self.pod_list_time);
                 self.tasks.forget_old_failures(now);
                 action::abridge_old(&mut self.actions, now);
                 return self.sight.contact(contact, now);
@@ -150,7 +152,10 @@ impl Snapshot {
             Event::Probed { node, probe } => {
                 return self.nodes.get_mut(&node).is_some_and(|node| node.notes.see_probe(probe));
             }
-            Event::Pods { node, pods } => drop(self.pods.insert(node, pods)),
+            Event::Pods { node, pods } => {
+                self.pod_list_time = elapsed(pods.at, now);
+                self.pods.insert(node, pods);
+            }
             Event::PodsChanged { node } => drop(self.pods.remove(&node)),
             Event::Guard(installed) => {
                 let before = self.guard.replace(Seen { at: now, value: installed });
