@@ -1,13 +1,15 @@
 //! `powerhand run`: the controller.
 
-use std::{net::SocketAddr, process::ExitCode};
+mod listen;
+
+use std::process::ExitCode;
 
 use anyhow::Context;
-use tokio::net::TcpListener;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 use url::Url;
 
+use self::listen::Listen;
 use super::{connect::Connection, signal::on_signal};
 use crate::{
     clock::Clock,
@@ -21,9 +23,9 @@ pub(super) struct Args {
     /// The namespace of the BMC Secrets and the leader's Lease
     #[arg(short, long, default_value = names::NAMESPACE)]
     namespace: String,
-    /// Where to serve /healthz, /readyz and /metrics; `:8080` is every address
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = listen_address)]
-    listen: SocketAddr,
+    /// Where to serve /healthz, /readyz and /metrics; `:8080` is every IPv4 and IPv6 address
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    listen: Listen,
     /// The Node that this process runs on
     #[arg(long, env = "NODE_NAME")]
     node_name: Option<String>,
@@ -49,10 +51,6 @@ enum LogFormat {
     Json,
 }
 
-fn listen_address(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
-    if text.starts_with(':') { format!("0.0.0.0{text}").parse() } else { text.parse() }
-}
-
 /// Only our own lines are logged: kube quotes replies that it cannot parse, and those may be Secrets.
 fn start_log(format: LogFormat, level: Level) {
     let registry = tracing_subscriber::registry().with(Targets::new().with_target("powerhand", level));
@@ -75,7 +73,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let stop = on_signal()?;
     let config = args.connection.config().await?;
     let client = cluster::client(config.clone())?;
-    let listener = TcpListener::bind(args.listen).await;
+    let listener = args.listen.bind().await;
     let listener = listener
         .with_context(|| format!("cannot listen on {}; choose another with --listen", args.listen))?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = args.namespace, listen = %listener.local_addr()?, "starting");
