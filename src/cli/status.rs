@@ -65,6 +65,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if !args.watch {
         return Ok(ExitCode::SUCCESS);
     }
+    let mut first_lists = Some((hosts, policies));
     let (mut hosts, mut policies) = (Live::<Host>::new(&cluster), Live::<Policy>::new(&cluster));
     let mut nodes = args.hosts.has_selector().then(|| Live::<crate::model::Node>::new(&cluster));
     let mut leader_check = tokio::time::interval(LEADER_CHECK);
@@ -80,8 +81,12 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             changed = hosts.changed(REDRAW) => changed,
             changed = policies.changed(REDRAW) => changed,
             changed = node_changes => changed,
-            _ = leader_check.tick(), if !(shown.is_empty() && staleness.is_empty()) => {
-                staleness = look_for_leader(&cluster, args.output, staleness).await;
+            _ = leader_check.tick() => {
+                let last = staleness;
+                staleness = look_for_leader(&cluster, args.output, last).await;
+                if staleness == last {
+                    continue;
+                }
                 Ok(())
             }
         };
@@ -90,12 +95,18 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             shown.clear();
             continue;
         }
-        if !(hosts.is_listed() && policies.is_listed() && nodes.as_ref().is_none_or(Live::is_listed)) {
-            continue;
-        }
+        first_lists.take_if(|_| {
+            hosts.is_listed() && policies.is_listed() && nodes.as_ref().is_none_or(Live::is_listed)
+        });
         let node_of = |host: &Host| nodes.as_ref()?.get(host.status.node_name.as_ref()?);
         let selected = hosts.iter().filter(|host| args.hosts.includes(host, node_of(host)));
-        let text = render(&args, staleness, selected.collect(), policies.iter().collect())?;
+        let text = match &first_lists {
+            // The cluster may stop answering before the watches have listed, and that must show too.
+            Some((hosts, policies)) => {
+                render(&args, staleness, hosts.iter().collect(), policies.iter().collect())?
+            }
+            None => render(&args, staleness, selected.collect(), policies.iter().collect())?,
+        };
         if text != shown {
             let gap = if args.output == Format::Yaml {
                 "---\n"
