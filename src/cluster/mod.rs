@@ -1,7 +1,7 @@
 //! Every Kubernetes call. Objects come back as model values, cut down to what we use.
 //!
-//! Each call has a time limit and is made once. Retrying is the planner's job: kube's own retry
-//! would sit on a refused eviction for minutes.
+//! Each call has a time limit. Within it, `retry` sends a request again only where that is safe.
+//! Any other retrying is the planner's job.
 
 mod actions;
 mod election;
@@ -11,8 +11,10 @@ mod neighbours;
 mod nodes;
 mod objects;
 mod pods;
+mod retry;
 mod secrets;
 mod survey;
+mod transport;
 mod volumes;
 mod wire;
 
@@ -23,20 +25,16 @@ pub use election::*;
 pub use kinds::Kind;
 pub use neighbours::*;
 pub use objects::Watched;
+pub use retry::no_later_than;
 pub use secrets::*;
 pub use survey::*;
+pub use transport::client;
 
+use self::retry::{Retries, slowly};
 use crate::model::printable;
 
-const CALL_LIMIT: Duration = Duration::from_secs(10);
-
-/// A client that makes each call once.
-pub fn client(mut config: kube::Config) -> Result<kube::Client, kube::Error> {
-    // Fails only if a provider is installed already.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    config.default_retry = false;
-    config.try_into()
-}
+/// For a whole call, with its retries and the body of its answer. `retry` has the limits for each request.
+const CALL_LIMIT: Duration = Duration::from_secs(45);
 
 /// A failed call.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -115,13 +113,21 @@ pub fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
 #[derive(Clone)]
 pub struct Cluster {
     client: kube::Client,
+    /// The same client, without retries.
+    direct: kube::Client,
     may_use_cache: bool,
 }
 
 impl Cluster {
     /// The cluster behind a client from [`client`].
     pub fn new(client: kube::Client) -> Self {
-        Self { client, may_use_cache: false }
+        Self { client: Retries::patient().around(client.clone()), direct: client, may_use_cache: false }
+    }
+
+    /// The same cluster for the leader's work. Retries end sooner, since what a plan rests on grows
+    /// old, and a write is sent again only while `leads` is true.
+    pub fn for_leader(&self, leads: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { client: Retries::brief(leads).around(self.direct.clone()), ..self.clone() }
     }
 
     /// The same cluster for showing to people. Long lists come whole from the API server's cache,

@@ -12,7 +12,7 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Cluster, Error, Kind, call, call_within, wire::Wire};
+use super::{Cluster, Error, Kind, call, call_within, slowly, wire::Wire};
 use crate::model::{Action, ActionSpec, Tags};
 
 /// Small pages keep the peak of memory low while a large cluster is listed.
@@ -94,8 +94,9 @@ impl Cluster {
 
     /// One call with no pages, which may take long.
     pub(super) async fn list_at_once<K: Kind>(&self, params: ListParams) -> Result<Vec<K>, Error> {
-        let mut all =
-            call_within(WHOLE_LIST_LIMIT, listing::<K>, self.api::<K>(None).list(&params)).await?.items;
+        let api = self.api::<K>(None);
+        let list = slowly(WHOLE_LIST_LIMIT, api.list(&params));
+        let mut all = call_within(WHOLE_LIST_LIMIT, listing::<K>, list).await?.items;
         // The cache has no order.
         all.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         Ok(all.into_iter().map(K::from_wire).collect())

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -26,8 +27,14 @@ const TERM: Duration = Duration::from_secs(10);
 const LEASE: Duration = Duration::from_secs(LEADER_LEASE_SECONDS);
 /// A follower offers itself within a round. This leaves time for one that is just being started.
 const NO_SUCCESSOR: Duration = Duration::from_secs(30);
-/// In real time: one hung request must leave room for another within the term.
-const ROUND_LIMIT: Duration = Duration::from_secs(4);
+/// In real time, for all tries of one round.
+const ROUND_LIMIT: Duration = Duration::from_secs(7);
+/// In real time. etcd drops a write that reaches it as its leader dies, and says so only after 7 s.
+/// So a second try begins this long after the first, which goes on in case the server is only slow.
+const NEXT_TRY: Duration = Duration::from_millis(1500);
+const AFTER_ERROR: Duration = Duration::from_millis(500);
+/// In real time.
+const RESIGN_LIMIT: Duration = Duration::from_secs(4);
 
 /// What the planner says of this replica.
 #[derive(Clone, Copy, Debug, Default)]
@@ -98,7 +105,7 @@ impl Election {
         let (mut led, mut failing) = (false, false);
         loop {
             let (standing, began) = (*candidacy.borrow(), self.clock.now());
-            match tokio::time::timeout(ROUND_LIMIT, self.round(standing)).await {
+            match tokio::time::timeout(ROUND_LIMIT, self.tries(standing)).await {
                 Ok(Ok(())) => {
                     let (state, now) = (self.state(), self.clock.now());
                     let alone = state.leaving_since.is_some_and(|since| elapsed(since, now) >= NO_SUCCESSOR);
@@ -113,7 +120,8 @@ impl Election {
                 tracing::info!(replica = self.identity, "{}", if led { "leading" } else { "following" });
             }
             let expires = later(self.state().changed, LEASE);
-            let next = if expires > began { expires.min(later(began, ROUND)) } else { later(began, ROUND) };
+            let next = later(began, if failing { AFTER_ERROR } else { ROUND });
+            let next = if expires > began { expires.min(next) } else { next };
             tokio::select! {
                 () = self.clock.sleep_until(next) => {}
                 // A replica that has just started stands at once.
@@ -132,6 +140,20 @@ impl Election {
         }
         state.lease = lease.clone();
         lease
+    }
+
+    /// The result of the first try of a round that ends. Each write is a compare-and-swap, so only one counts.
+    async fn tries(&self, candidacy: Candidacy) -> Result<(), Error> {
+        let mut tries = FuturesUnordered::new();
+        loop {
+            // A late answer to a renewal must not begin a term after another try has handed over.
+            if tries.is_empty() || !candidacy.leaving {
+                tries.push(self.round(candidacy));
+            }
+            if let Ok(Some(result)) = tokio::time::timeout(NEXT_TRY, tries.next()).await {
+                return result;
+            }
+        }
     }
 
     async fn round(&self, candidacy: Candidacy) -> Result<(), Error> {
@@ -206,7 +228,7 @@ impl Election {
             }
             Ok::<_, Error>(())
         };
-        if let Ok(Err(error)) = tokio::time::timeout(ROUND_LIMIT, release).await {
+        if let Ok(Err(error)) = tokio::time::timeout(RESIGN_LIMIT, release).await {
             tracing::warn!("{error}");
         }
     }

@@ -121,7 +121,15 @@ impl Controller {
         parts.spawn(publisher);
         parts.spawn(election.clone().run(standing, sender.clone()));
         watches::start(&mut parts, cluster, settings, &bmcs, &sender, health);
-        let executor = Executor::new(cluster.clone(), clock, bmcs, election.clone(), notices, sender);
+        let term = election.clone();
+        let executor = Executor::new(
+            cluster.for_leader(move || term.leads()),
+            clock,
+            bmcs,
+            election.clone(),
+            notices,
+            sender,
+        );
         Self {
             clock,
             snapshot: Snapshot::new(settings.own_node.clone()),

@@ -13,7 +13,9 @@ use crate::{
     observe::{Change, Event},
 };
 
-const AFTER_ERROR: Duration = Duration::from_secs(2);
+/// The pause after an error doubles from the first of these to the second. A Lease watch that
+/// waited 2 s after one error would make healthy nodes look overdue.
+const AFTER_ERROR: [Duration; 2] = [Duration::from_millis(125), Duration::from_secs(2)];
 /// Any live node renews its Lease within this, so a watch that is quiet for longer may have
 /// stalled. It is replaced before the first node can seem overdue.
 const LEASES_QUIET: Duration = Duration::from_millis(11_500);
@@ -66,7 +68,7 @@ impl Watcher {
         name: fn(&K) -> &String,
         event: impl Fn(Change<K>) -> Event,
     ) {
-        let mut last_error = None;
+        let (mut last_error, mut pause) = (None, AFTER_ERROR[0]);
         loop {
             let mut watch = pin!(self.cluster.watch::<K>(namespace.as_deref()));
             let mut deadline = Some(Instant::now() + LIST_QUIET);
@@ -90,13 +92,18 @@ impl Watcher {
                         }
                         self.health.report(error.to_string());
                         last_error = Some(error);
-                        self.clock.sleep(AFTER_ERROR).await;
+                        self.clock.sleep(pause).await;
+                        pause = AFTER_ERROR[1].min(pause * 2);
                         continue;
                     }
                 };
                 deadline = match change {
                     Change::ListStart | Change::Listed(_) => Some(Instant::now() + LIST_QUIET),
                     _ => {
+                        // A list that works says nothing of the watch that follows it.
+                        if !matches!(change, Change::ListEnd) {
+                            pause = AFTER_ERROR[0];
+                        }
                         last_error = None;
                         quiet_limit.map(|limit| Instant::now() + self.clock.in_real_time(limit))
                     }

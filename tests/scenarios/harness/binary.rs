@@ -7,9 +7,13 @@ use std::{
     process::{ExitStatus, Stdio},
 };
 
-use tokio::process::{Child, Command};
+use kube::config::Kubeconfig;
+use tokio::{
+    process::{Child, Command},
+    sync::watch,
+};
 
-use super::{Output, World, control_plane};
+use super::{Line, Output, World, control_plane, over_a_line};
 
 /// How a command ended.
 #[derive(Debug)]
@@ -63,6 +67,15 @@ impl World {
             .stdout(file.try_clone().unwrap())
             .stderr(file);
         Process { child: command.spawn().unwrap(), log, output: self.output.clone() }
+    }
+
+    /// Starts `powerhand run` behind a line, and returns the line's switch too.
+    pub async fn run_over_a_line(&self) -> (Process, watch::Sender<Line>) {
+        let (config, line) =
+            over_a_line(Kubeconfig::read_from(self.dir.path().join("controller")).unwrap()).await;
+        let path = self.dir.path().join(uuid::Uuid::new_v4().to_string());
+        fs::copy(config, &path).unwrap();
+        (self.spawn(&["run", "--listen=127.0.0.1:0", &format!("--kubeconfig={}", path.display())]), line)
     }
 
     /// Runs `kubectl` as an admin. Nobody knows what that leaves behind, so a real control plane

@@ -1,4 +1,5 @@
-//! A command's line to the API server, which can be cut.
+//! A process's line to the API server, which can be cut. It carries TCP, as a load balancer does,
+//! so it acknowledges whatever it is sent.
 
 use kube::config::Kubeconfig;
 use tempfile::NamedTempFile;
@@ -16,20 +17,37 @@ pub enum Line {
     Cut,
     /// They stay open, and carry nothing.
     Stalled,
+    /// Those that are open carry nothing ever again, as when their server's machine dies. New ones work.
+    Deaf,
+    /// The same, and so does every third new one, as behind a Service that still has the dead server.
+    DeafAndEveryThird,
 }
 
 async fn relay(listener: TcpListener, server: String, line: watch::Receiver<Line>) {
-    while let Ok((mut client, _)) = listener.accept().await {
-        let (mut line, mut server) = (line.clone(), TcpStream::connect(&server).await.unwrap());
-        tokio::spawn(async move {
-            tokio::select! {
-                biased;
-                _ = line.wait_for(|line| *line != Line::Up) => {}
-                _ = copy_bidirectional(&mut client, &mut server) => return,
-            }
-            let _ = line.wait_for(|line| *line != Line::Stalled).await;
-        });
+    for number in 0.. {
+        let Ok((client, _)) = listener.accept().await else { return };
+        let server = TcpStream::connect(&server).await.unwrap();
+        tokio::spawn(carry(client, server, number, line.clone()));
     }
+}
+
+async fn carry(mut client: TcpStream, mut server: TcpStream, number: u64, mut line: watch::Receiver<Line>) {
+    [&client, &server].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
+    let mut state = match *line.borrow_and_update() {
+        Line::Deaf => Line::Up,
+        Line::DeafAndEveryThird if !number.is_multiple_of(3) => Line::Up,
+        state => state,
+    };
+    let mut copy = std::pin::pin!(copy_bidirectional(&mut client, &mut server));
+    while state == Line::Up {
+        tokio::select! {
+            biased;
+            Ok(()) = line.changed() => state = *line.borrow_and_update(),
+            _ = &mut copy => return,
+        }
+    }
+    let is_deaf = matches!(state, Line::Deaf | Line::DeafAndEveryThird);
+    let _ = line.wait_for(|line| !is_deaf && *line != Line::Stalled).await;
 }
 
 /// Saves `config` with a line laid before its server, and returns the line's switch.
