@@ -1,52 +1,87 @@
 //! Pods. They are listed for one node when needed, and never watched.
 
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::{FutureExt, future::select_ok};
 use k8s_openapi::api::core::v1 as core;
 use kube::{
     Api,
-    api::{ListParams, PostParams},
+    api::{ListParams, Patch, PostParams},
     core::Status,
 };
 use serde_json::json;
 
-use super::{Cluster, Error, call};
+use super::{Cluster, Error, call, call_within};
 use crate::model::{Pod, names, printable};
+
+/// The reason in the `DisruptionTarget` condition of a pod that we evacuate.
+const EVACUATED: &str = "DeletionByPowerhand";
+/// An API server gives up on a list after a minute.
+const LIST_LIMIT: Duration = Duration::from_secs(60);
+/// With an etcd older than 3.4.31 or 3.5.13, an exact list reads every pod of the cluster. One that
+/// takes longer than this is asked of the API server's cache too, which may be a moment behind.
+const ASK_CACHE_AFTER: Duration = Duration::from_millis(500);
+/// An admission webhook that does not answer is waited for, 10 s by default and 30 s at most.
+const PAST_USUAL_WEBHOOK: Duration = Duration::from_secs(15);
+const PAST_ANY_WEBHOOK: Duration = Duration::from_secs(35);
+
+/// Whether it is etcd or an API server, as kubeadm, RKE2, Talos and OpenShift label them.
+fn serves_control_plane(namespace: &str, labels: &BTreeMap<String, String>) -> bool {
+    let is = |key: &str, name: &str| labels.get(key).is_some_and(|value| value == name);
+    match namespace {
+        "kube-system" => {
+            ["etcd", "kube-apiserver"].iter().any(|name| is("component", name) || is("k8s-app", name))
+        }
+        "openshift-etcd" => is("app", "etcd"),
+        "openshift-kube-apiserver" => is("app", "openshift-kube-apiserver"),
+        _ => false,
+    }
+}
+
+fn tolerates_out_of_service(toleration: &core::Toleration, effect: &str) -> bool {
+    let is = |value: &Option<String>, wanted: &str| {
+        value.as_deref().is_none_or(|value| value.is_empty() || value == wanted)
+    };
+    let exists = toleration.operator.as_deref() == Some("Exists");
+    is(&toleration.key, names::OUT_OF_SERVICE)
+        && is(&toleration.effect, effect)
+        && (exists || toleration.value.as_deref() == Some("nodeshutdown"))
+}
 
 fn cut_down(pod: core::Pod) -> Pod {
     let (metadata, spec, status) =
         (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
-    let is = |value: &Option<String>, wanted: &str| {
-        value.as_deref().is_none_or(|value| value.is_empty() || value == wanted)
-    };
-    let tolerates = |toleration: &core::Toleration| {
-        let exists = toleration.operator.as_deref() == Some("Exists");
-        is(&toleration.key, names::OUT_OF_SERVICE)
-            && is(&toleration.effect, "NoExecute")
-            && (exists || toleration.value.as_deref() == Some("nodeshutdown"))
-            && toleration.toleration_seconds.is_none()
-    };
+    let tolerations =
+        |effect| spec.tolerations.iter().flatten().filter(move |it| tolerates_out_of_service(it, effect));
+    let tolerates = |effect| tolerations(effect).next().is_some();
+    let condition =
+        |kind| status.conditions.iter().flatten().find(|it| it.type_ == kind && it.status == "True");
+    let evacuated = condition("DisruptionTarget").is_some_and(|it| it.reason.as_deref() == Some(EVACUATED));
+    // A binding sets this condition. A pod that was made with its node's name gets it only from a kubelet.
+    let names_its_node = status.phase.as_deref() == Some("Pending") && condition("PodScheduled").is_none();
     let is_mirror =
         metadata.annotations.iter().flatten().any(|(key, _)| key == "kubernetes.io/config.mirror");
     let owner = metadata.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true));
     let namespace = metadata.namespace.unwrap_or_default();
-    let component =
-        metadata.labels.as_ref().and_then(|labels| labels.get("component").or(labels.get("k8s-app")));
     Pod {
-        serves_control_plane: namespace == "kube-system"
-            && component.is_some_and(|name| name == "etcd" || name == "kube-apiserver"),
+        serves_control_plane: serves_control_plane(&namespace, &metadata.labels.unwrap_or_default()),
         namespace,
         name: metadata.name.unwrap_or_default(),
         uid: metadata.uid.unwrap_or_default(),
         controller: owner.filter(|_| !is_mirror).map(|owner| (owner.kind, owner.name)),
-        ready: status
-            .conditions
-            .iter()
-            .flatten()
-            .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
-        finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
+        ready: condition("Ready").is_some(),
+        finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) && !evacuated,
         terminating: metadata.deletion_timestamp.is_some(),
         released: metadata.deletion_timestamp.is_some()
             && metadata.deletion_grace_period_seconds.is_none_or(|seconds| seconds == 0),
-        stays_on_dead_node: spec.tolerations.iter().flatten().any(tolerates),
+        has_finalizer: metadata
+            .finalizers
+            .iter()
+            .flatten()
+            .any(|name| name != "batch.kubernetes.io/job-tracking"),
+        stays_on_dead_node: tolerations("NoExecute").any(|it| it.toleration_seconds.is_none()),
+        tolerates_no_schedule: tolerates("NoSchedule"),
+        ignores_taints: names_its_node || (tolerates("NoSchedule") && tolerates("NoExecute")),
     }
 }
 
@@ -65,16 +100,44 @@ impl Cluster {
             Api::<core::Pod>::all(self.client.clone()),
             ListParams::default().fields(&format!("spec.nodeName={node}")),
         );
-        let list = call(|| format!("read the pods of the Node {node}"), api.list(&params)).await?;
+        let cached = async {
+            tokio::time::sleep(ASK_CACHE_AFTER).await;
+            api.list(&params.clone().match_any()).await
+        };
+        let first = select_ok([api.list(&params).boxed(), cached.boxed()]);
+        let (list, _) =
+            call_within(LIST_LIMIT, || format!("read the pods of the Node {node}"), first).await?;
         Ok(list.items.into_iter().map(cut_down).collect())
     }
 
-    /// Deletes a pod with no grace, by UID.
-    pub async fn release(&self, pod: &Pod) -> Result<(), Error> {
+    /// Marks a pod as failed through no fault of its own, by UID, as Kubernetes does for a lost node.
+    /// A Job's `podFailurePolicy` waits for that phase, and reads that condition.
+    pub async fn mark_disrupted(&self, pod: &Pod) -> Result<(), Error> {
+        if pod.finished {
+            return Ok(());
+        }
+        let api = Api::<core::Pod>::namespaced(self.client.clone(), &pod.namespace);
+        let condition = json!({
+            "type": "DisruptionTarget", "status": "True", "reason": EVACUATED,
+            "message": "powerhand: its node is off, and out of service",
+            "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now()),
+        });
+        let status = json!({"phase": "Failed", "conditions": [condition]});
+        let (params, patch) =
+            (Default::default(), Patch::Strategic(json!({"metadata": {"uid": pod.uid}, "status": status})));
+        let doing = || format!("mark the pod {} as failed", pod.path());
+        unless_gone(call(doing, api.patch_status(&pod.name, &params, &patch)).await)
+    }
+
+    /// Deletes a pod with no grace, by UID. No kubelet starts a pod again that `has_ended`, so its
+    /// deletion is safe however late it acts, and is waited for longer.
+    pub async fn release(&self, pod: &Pod, has_ended: bool) -> Result<(), Error> {
         let api = Api::<core::Pod>::namespaced(self.client.clone(), &pod.namespace);
         let preconditions = kube::api::Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
         let params = kube::api::DeleteParams::default().grace_period(0).preconditions(preconditions);
-        unless_gone(call(|| format!("delete the pod {}", pod.path()), api.delete(&pod.name, &params)).await)
+        let limit = if has_ended { PAST_ANY_WEBHOOK } else { PAST_USUAL_WEBHOOK };
+        let doing = || format!("delete the pod {}", pod.path());
+        unless_gone(call_within(limit, doing, api.delete(&pod.name, &params)).await)
     }
 
     /// Evicts a pod by UID, or only asks whether it could be. Returns why not, if a disruption
@@ -106,6 +169,6 @@ impl Cluster {
                 result => result.map(|_| None),
             }
         };
-        call(|| format!("evict the pod {}", pod.path()), evict).await
+        call_within(PAST_ANY_WEBHOOK, || format!("evict the pod {}", pod.path()), evict).await
     }
 }

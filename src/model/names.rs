@@ -34,6 +34,17 @@ pub const REBOOTING: &str = "powerhand.io/rebooting";
 
 /// The taint that lets Kubernetes detach a dead node's volumes.
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+/// The labels of a Node that runs an API server: today's, the older one, RKE's and MicroK8s's.
+pub const API_SERVER_ROLES: [&str; 4] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "node-role.kubernetes.io/controlplane",
+    "node.kubernetes.io/microk8s-controlplane",
+];
+/// The label that k3s, RKE and RKE2 put on every etcd member.
+pub const ETCD_ROLE: &str = "node-role.kubernetes.io/etcd";
+/// OpenShift's label on a Node that runs only the third etcd member, beside two full members.
+pub const ETCD_ARBITER: &str = "node-role.kubernetes.io/arbiter";
 /// Node annotations that, set to `true`, stop Cluster Autoscaler and Karpenter from removing it.
 pub const KEEP_NODE: [&str; 2] =
     ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];

@@ -69,15 +69,23 @@ impl Node {
         Some(format!("{}/{}", annotations.get(names::MACHINE_NAMESPACE)?, annotations.get(names::MACHINE)?))
     }
 
-    /// Whether it is a member of the control plane.
+    /// Whether it is a member of the control plane, in any role.
     pub fn is_control_plane(&self) -> bool {
-        [
-            "node-role.kubernetes.io/control-plane",
-            "node-role.kubernetes.io/master",
-            "node-role.kubernetes.io/etcd",
-        ]
-        .iter()
-        .any(|role| self.meta.labels.get(role).is_some())
+        self.runs_api_server() || self.has_etcd_role() || self.has_label(names::ETCD_ARBITER)
+    }
+
+    /// Whether its labels say that it runs an API server.
+    pub fn runs_api_server(&self) -> bool {
+        names::API_SERVER_ROLES.iter().any(|role| self.has_label(role))
+    }
+
+    /// Whether it is labelled as an etcd member. Only some distributions do that.
+    pub fn has_etcd_role(&self) -> bool {
+        self.has_label(names::ETCD_ROLE)
+    }
+
+    fn has_label(&self, key: &str) -> bool {
+        self.meta.labels.get(key).is_some()
     }
 }
 

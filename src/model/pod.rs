@@ -13,28 +13,41 @@ pub struct Pod {
     pub controller: Option<(String, String)>,
     /// It is Ready.
     pub ready: bool,
-    /// It has succeeded or failed.
+    /// It has succeeded or failed, and not because an evacuation marked it so.
     pub finished: bool,
     /// Its deletion was asked for.
     pub terminating: bool,
     /// It was deleted with no grace, and only finalizers keep it.
     pub released: bool,
+    /// It has a finalizer other than a Job's, which goes by itself within moments.
+    pub has_finalizer: bool,
     /// It tolerates `out-of-service:NoExecute` with no time limit.
     pub stays_on_dead_node: bool,
+    /// It tolerates `out-of-service:NoSchedule`, so the scheduler may put it on a dead node.
+    pub tolerates_no_schedule: bool,
+    /// No taint of ours keeps it off: it names its node, or tolerates both effects, if only for a time.
+    pub ignores_taints: bool,
     /// It is the etcd or API server of a control-plane member.
     pub serves_control_plane: bool,
 }
 
 impl Pod {
-    /// Whether a controller would make it again, somewhere else if it can.
+    /// Whether it has still to leave its node, and a controller would make it again.
+    ///
+    /// A kubelet marks a deleted pod as finished, then unmounts its volumes, and only then lets it
+    /// go. Until then a StatefulSet cannot replace it.
     pub fn is_movable(&self) -> bool {
-        !self.finished
-            && self.controller.as_ref().is_some_and(|(kind, _)| kind != "Node" && kind != "DaemonSet")
+        self.has_workload() && !self.released && (self.terminating || !self.finished)
+    }
+
+    /// Whether its controller can run it on another node.
+    pub fn has_workload(&self) -> bool {
+        self.controller.as_ref().is_some_and(|(kind, _)| kind != "Node" && kind != "DaemonSet")
     }
 
     /// Whether an evacuation still has to delete it.
     pub fn needs_evacuating(&self) -> bool {
-        self.is_movable() && !self.stays_on_dead_node && !self.released
+        self.is_movable() && !self.stays_on_dead_node
     }
 
     /// Whether it should be Ready, and is not.

@@ -1,13 +1,13 @@
 //! A running action and the last power command, as a host's status stores them.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{ActionType, Cause, Command, Drain, Entry, Grant, Identity, Phase, is_default};
+use super::{ActionType, Cause, Command, Drain, Entry, Grant, Identity, Phase, Pod, is_default};
 
 /// How long after it was stored a command may still be sent, or arrive.
 pub const INTENT_DEADLINE: Duration = Duration::from_secs(60);
@@ -61,6 +61,9 @@ pub struct Running {
     pub counted: bool,
     /// Workloads that were not Ready before it, once they are known.
     pub excused: Option<Vec<String>>,
+    /// The UIDs of the pods that this step moves, by workload. Later pods of those workloads are replacements.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub moving: BTreeMap<String, Vec<String>>,
     /// The approval of its reinstall.
     pub grant: Option<Grant>,
     /// How it will end, once that is certain.
@@ -68,6 +71,21 @@ pub struct Running {
     /// What has happened so far.
     #[serde(default, skip_serializing_if = "is_default")]
     pub timeline: Vec<Entry>,
+}
+
+impl Running {
+    /// Notes the movable pods of the workloads that this step has not met yet.
+    pub fn note_pods(&mut self, pods: &[Pod]) {
+        let is_new = |pod: &&Pod| pod.is_movable() && !self.moving.contains_key(&pod.workload());
+        for pod in pods.iter().filter(is_new).collect::<Vec<_>>() {
+            self.moving.entry(pod.workload()).or_default().push(pod.uid.clone());
+        }
+    }
+
+    /// Whether a pod came to the node after this step had begun to move its workload.
+    pub fn is_replacement(&self, pod: &Pod) -> bool {
+        self.moving.get(&pod.workload()).is_some_and(|uids| !uids.contains(&pod.uid))
+    }
 }
 
 /// How an action ends.

@@ -278,6 +278,7 @@ fn start<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>, action: &Action, gran
         control_plane: case.is_control_plane(),
         counted: false,
         excused: None,
+        moving: Default::default(),
         grant,
         outcome: None,
         timeline: Vec::new(),

@@ -37,7 +37,23 @@ pub(super) fn taint(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
     })
 }
 
+/// The paths of the pods that fit, for a message, unless there are none.
+pub(super) fn named(pods: &[Pod], fits: impl Fn(&Pod) -> bool) -> Option<String> {
+    let paths: Vec<String> = pods.iter().filter(|pod| fits(pod)).map(Pod::path).collect();
+    (!paths.is_empty()).then(|| some_of(&paths))
+}
+
+/// A clause on the pods that are deleted, but that their workloads may not replace yet.
+pub(super) fn held_by_finalizers(pods: &[Pod]) -> String {
+    named(pods, |pod| pod.released && pod.has_finalizer)
+        .map_or(String::new(), |paths| format!("; a finalizer still holds {paths}"))
+}
+
 pub(super) fn drain(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
+    evict_pods(turn, run).inspect(|_| run.moving.clear())
+}
+
+fn evict_pods(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
     let (case, time) = (turn.case, turn.time);
     let (Some(node), Some(drain)) = (case.node(), run.drain) else { return Some(Step::PowerOff) };
     if need::is_hung(turn) || (turn.reads_off() && !case.life.shows()) || turn.status.confirmed_off.is_some()
@@ -49,13 +65,21 @@ pub(super) fn drain(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
     }
     let cordoned = turn.remarked(Some(run)).is_none();
     let mut left = Vec::new();
-    if let Some(pods) = turn.pods_of(node, run.since, secs(1)).filter(|_| cordoned) {
+    let is_whole = |at| at >= later(time.afresh(run.since), LATE_POD);
+    if let Some(pods) = turn.pods_of(node, run.since, secs(1)).filter(|pods| cordoned && is_whole(pods.at)) {
         excuse(run, &pods.value);
+        run.note_pods(&pods.value);
         // A dead kubelet never finishes a deletion, so an accepted eviction is enough.
         let stays = |pod: &&Pod| pod.is_movable() && !(pod.terminating && case.life.is_missing());
-        left = pods.value.iter().filter(stays).collect();
-        if left.is_empty() && pods.at >= later(time.afresh(run.since), LATE_POD) {
-            turn.log(run, Milestone::Drained, "its pods have been evicted");
+        // A replacement that got past the cordon would only be replaced here again.
+        left = pods.value.iter().filter(stays).filter(|pod| !run.is_replacement(pod)).collect();
+        if left.is_empty() {
+            let back = named(&pods.value, |pod| pod.is_movable() && run.is_replacement(pod))
+                .map_or(String::new(), |paths| {
+                    format!("; the cordon did not keep off their replacements {paths}")
+                });
+            let held = held_by_finalizers(&pods.value);
+            turn.log(run, Milestone::Drained, format!("its pods have been evicted{back}{held}"));
             return Some(Step::PowerOff);
         }
     } else {

@@ -1,5 +1,7 @@
 //! The fleet's limits, counted once for a plan and drawn on as its hosts take their turns.
 
+mod quorum;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
@@ -242,54 +244,6 @@ impl<'a> Limits<'a> {
         let named: Vec<String> = others.by_ref().take(5).map(describe).collect();
         let more = if others.next().is_some() { ", and more" } else { "" };
         Some(turn.reason(Reason::Budget, format!("maxUnavailable is {max}, and {}{more}", some_of(&named))))
-    }
-
-    pub(super) fn quorum(&self, turn: &mut Turn<'a>, stage: Stage) -> Option<Waiting> {
-        let (fleet, case) = (self.fleet, turn.case);
-        let is_other =
-            |node: &&&NodeRow| case.node().is_none_or(|own| own.meta.name != node.object.meta.name);
-        let others = || self.control_plane.iter().filter(is_other);
-        // A member that is only being drained does not hold up the fence of a silent one.
-        let goes_first = |other: &&Case<'_>| {
-            let started = self.members_admitted.contains(&other.name()) || other.is_claimed(fleet.time);
-            match (taking_down(other, fleet), stage) {
-                (Some(run), _) if run.step > Step::PowerOff => true,
-                (_, Stage::Send) => false,
-                (Some(run), Stage::Start) => !case.is_silent() || run.cause == Some(Cause::Silent),
-                (None, Stage::Start) => started,
-            }
-        };
-        if let Some(other) =
-            others().filter_map(|node| fleet.case_on(&node.object.meta.name)).find(goes_first)
-        {
-            let message =
-                format!("control-plane hosts go down one at a time, and {} is being worked on", other.name());
-            return Some(turn.reason(Reason::ControlPlane, message));
-        }
-        if case.is_silent() {
-            return None;
-        }
-        let (mut healthy, mut unchecked) = (0, 0);
-        let ready = others().filter(|node| node.object.is_ready()).map(|node| (node, fleet.life_of(node)));
-        for (node, life) in ready.filter(|(_, life)| !life.expired) {
-            match turn.pods_of(&node.object, turn.time.sight, secs(5)) {
-                Some(pods) if pods.value.iter().any(|pod| pod.serves_control_plane && !pod.ready) => {}
-                Some(_) if life.beating && life.steady => healthy += 1,
-                _ => unchecked += 1,
-            }
-        }
-        let members = self.control_plane.len();
-        if healthy * 2 > members {
-            None
-        } else if (healthy + unchecked) * 2 > members {
-            Some(turn.reason(Reason::NotChecked, "the other control-plane members are being checked"))
-        } else {
-            let message = format!(
-                "only {} of {members} control-plane members would be left healthy, which is no majority",
-                healthy + unchecked
-            );
-            Some(turn.reason(Reason::ControlPlane, message))
-        }
     }
 
     /// The leader hands over before its own host goes off.
