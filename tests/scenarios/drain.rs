@@ -24,7 +24,7 @@ scenarios!(on each protocol: a_graceful_reboot_drains_and_shuts_down);
 scenarios!(
     a_budget_is_named_and_the_drain_goes_on_once_it_allows,
     two_budgets_on_one_pod_fail_the_drain_and_the_node_stays_cordoned,
-    a_stuck_finalizer_fails_the_drain_and_uncordon_gives_the_node_back,
+    a_stuck_unmount_fails_the_drain_and_uncordon_gives_the_node_back,
     proceed_reboots_over_a_budget_and_an_earlier_cordon_stays,
     a_pod_that_arrives_late_is_evicted_and_one_with_no_controller_stays,
     with_a_dead_kubelet_an_accepted_eviction_is_enough,
@@ -127,12 +127,11 @@ async fn two_budgets_on_one_pod_fail_the_drain_and_the_node_stays_cordoned(world
         .await;
 }
 
-async fn a_stuck_finalizer_fails_the_drain_and_uncordon_gives_the_node_back(world: &mut World) {
+async fn a_stuck_unmount_fails_the_drain_and_uncordon_gives_the_node_back(world: &mut World) {
     world.start(2, json!({"drain": {"timeout": "20s", "onFailure": "Uncordon"}})).await;
     world.deploy_movable("web", "node-1").await.unwrap();
-    let finalizers =
-        |list: Value| world.admin.patch::<Pod>("default/web-0", json!({"metadata": {"finalizers": list}}));
-    finalizers(json!(["example.com/stuck"])).await.unwrap();
+    let hour = std::time::Duration::from_secs(3600);
+    world.server("node-1").kubelet.configure(|settings| settings.unmount_time = hour);
 
     let action = world.reboot("node-1", json!({})).await;
 
@@ -143,7 +142,6 @@ async fn a_stuck_finalizer_fails_the_drain_and_uncordon_gives_the_node_back(worl
         .await;
     world.until_state("node-1", HostState::Healthy).await;
     assert_eq!(world.writes("node-1"), []);
-    finalizers(json!(null)).await.unwrap();
 }
 
 async fn proceed_reboots_over_a_budget_and_an_earlier_cordon_stays(world: &mut World) {

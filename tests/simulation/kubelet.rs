@@ -11,10 +11,13 @@ use crate::{
     bmc::uuid,
     cluster::LEASE_WATCH,
     machine::{Actor, State},
-    world::{Due, SECOND, World, name, note},
+    world::{Due, Millis, SECOND, World, name, note},
 };
 
 pub(crate) const SICK: &str = "KernelDeadlock";
+/// Both count from when a kubelet can first report in a boot.
+const MIRROR_STALE: Millis = 20 * SECOND;
+const ETCD_START: Millis = 40 * SECOND;
 
 pub(crate) fn pod(kind: &str, uid: String) -> Pod {
     Pod {
@@ -91,7 +94,9 @@ impl World {
             return;
         };
         let pods = &mut objects.pods[index];
-        pods.retain(|pod| !pod.terminating);
+        // A deleted pod is marked finished in one round, and is unmounted and gone in the next.
+        pods.retain(|pod| !(pod.terminating && pod.finished));
+        pods.iter_mut().for_each(|pod| pod.finished |= pod.terminating);
         if !node.cordoned && node.taints.is_empty() && !pods.iter().any(|pod| pod.name == "statefulset") {
             pods.push(pod("StatefulSet", format!("p{}", self.serial)));
         }
@@ -125,6 +130,19 @@ impl World {
 
     pub(crate) fn pods(&self, index: usize) -> Vec<Pod> {
         let ready = self.now >= self.machines[index].pods_unready.1;
-        self.cluster.objects.pods[index].iter().map(|pod| Pod { ready, ..pod.clone() }).collect()
+        // A mirror pod shows the last boot's Ready at first, and only then that it is starting.
+        let starting = self.is_starting_etcd(index) && self.now - self.kubelet_started(index) >= MIRROR_STALE;
+        let shown =
+            |pod: &Pod| Pod { ready: ready && !(starting && pod.serves_control_plane), ..pod.clone() };
+        self.cluster.objects.pods[index].iter().map(shown).collect()
+    }
+
+    fn kubelet_started(&self, index: usize) -> Millis {
+        self.machines[index].since + self.machines[index].runtime_takes
+    }
+
+    /// Whether it has booted, and its etcd does not serve yet.
+    pub(crate) fn is_starting_etcd(&self, index: usize) -> bool {
+        self.machines[index].state == State::Running && self.now - self.kubelet_started(index) < ETCD_START
     }
 }

@@ -61,7 +61,9 @@ impl Store {
                 (!wishes.iter().any(|wish| selects(&wish["preference"], node)), load.get(node.name()))
             });
             if let Some(node) = best.map(|node| node.name().to_owned()) {
-                self.edit(PODS, &pod, |pod| json_patch::merge(pod, &json!({"spec": {"nodeName": node}})));
+                let scheduled = json!({"type": "PodScheduled", "status": "True"});
+                let binding = json!({"spec": {"nodeName": node}, "status": {"conditions": [scheduled]}});
+                self.edit(PODS, &pod, |pod| json_patch::merge(pod, &binding));
                 *load.entry(node).or_default() += 1;
             }
         }

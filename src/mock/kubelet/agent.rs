@@ -8,15 +8,19 @@ use k8s_openapi::api::{
     core::v1::{Node, Pod},
 };
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client,
     api::{DeleteParams, Patch, Preconditions},
 };
-use serde_json::{Value, from_value};
+use serde_json::from_value;
 use tokio::{sync::Semaphore, time::timeout};
 use uuid::Uuid;
 
-use super::{Kubelet, UNREADY, report};
-use crate::mock::Os;
+use super::{
+    Kubelet,
+    pods::{Chore, Key},
+    report,
+};
+use crate::mock::{Os, Write};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -28,29 +32,6 @@ const STATUS_LAG: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(1);
 /// In real time.
 const PATIENCE: Duration = Duration::from_secs(10);
-
-/// What a pod needs of its kubelet.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Chore {
-    Report(Value),
-    Finish { uid: Option<String> },
-}
-
-impl Chore {
-    pub(super) fn of(pod: &Pod) -> Option<Self> {
-        if let Some(grace) = pod.metadata.deletion_grace_period_seconds {
-            return (grace > 0).then(|| Self::Finish { uid: pod.uid() });
-        }
-        let status = pod.status.as_ref()?;
-        let ready = !pod.annotations().contains_key(UNREADY);
-        let shown = status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True");
-        match status.phase.as_deref() {
-            Some("Succeeded" | "Failed") => None,
-            Some("Running") if shown == ready => None,
-            _ => Some(Self::Report(report::pod_status(pod, ready))),
-        }
-    }
-}
 
 pub(super) struct Agent {
     name: String,
@@ -84,10 +65,11 @@ impl Agent {
             if self.can_work() {
                 let turn = self.turns.clone().acquire_owned().await;
                 wake = match timeout(PATIENCE, self.work()).await {
-                    Ok(Ok(())) => self
-                        .next_heartbeat
-                        .min(self.starting_until.unwrap_or(Timestamp::MAX))
-                        .max(clock.now()),
+                    Ok(Ok(())) => {
+                        let chore = self.kubelet.shared.lock().pods.next().map(|(due, ..)| due);
+                        let next = self.starting_until.or(chore).unwrap_or(Timestamp::MAX);
+                        self.next_heartbeat.min(next).max(clock.now())
+                    }
                     failure => {
                         tracing::debug!(node = self.name, ?failure, "a fake kubelet will try again");
                         self.kubelet.shared.lock().stale = true;
@@ -127,27 +109,36 @@ impl Agent {
         if self.can_work() && self.starting_until.is_some() {
             return self.renew_if_due().await;
         }
+        self.notice_shutdown();
         if self.can_work() && std::mem::take(&mut self.kubelet.shared.lock().stale) {
             self.report().await?;
         }
         while self.can_work() {
             self.renew_if_due().await?;
-            let next = self
-                .kubelet
-                .shared
-                .lock()
-                .chores
-                .iter()
-                .next()
-                .map(|(pod, chore)| (pod.clone(), chore.clone()));
+            let now = self.kubelet.machine.clock().now();
+            let next = {
+                let state = self.kubelet.shared.lock();
+                let next = state.pods.next().filter(|(due, ..)| *due <= now);
+                next.map(|(_, pod, chore)| (pod.clone(), chore.clone()))
+            };
             let Some((pod, chore)) = next.filter(|_| self.can_work()) else { break };
             self.tend(&pod, &chore).await?;
-            let chores = &mut self.kubelet.shared.lock().chores;
-            if chores.get(&pod) == Some(&chore) {
-                chores.remove(&pod);
-            }
+            self.kubelet.shared.lock().pods.done(&pod, &chore);
         }
         Ok(())
+    }
+
+    fn notice_shutdown(&self) {
+        let machine = self.kubelet.machine.state();
+        let asked = machine.writes.last().is_some_and(|(_, write)| *write == Write::Shutdown);
+        let mut state = self.kubelet.shared.lock();
+        if asked
+            && machine.next_change().is_some()
+            && state.settings.announces_shutdown
+            && !state.shutting_down
+        {
+            (state.shutting_down, state.stale) = (true, true);
+        }
     }
 
     async fn register(&mut self) -> Result<()> {
@@ -160,10 +151,11 @@ impl Agent {
         }
         let now = self.kubelet.machine.clock().now();
         let (node, replace) = {
-            let mut state = self.kubelet.shared.lock();
+            let state = &mut *self.kubelet.shared.lock();
             state.conditions = [("Ready".into(), ("True".into(), now))].into();
-            state.stale = true;
-            (report::node(&self.name, &state), state.settings.new_node_after_wipe)
+            (state.stale, state.shutting_down) = (true, false);
+            state.pods.restart(boot, &state.settings, now + STATUS_LAG);
+            (report::node(&self.name, state), state.settings.new_node_after_wipe)
         };
         let nodes = Api::<Node>::all(self.client.clone());
         if replace && self.registered.is_some_and(|(_, before)| before != wipes) {
@@ -208,7 +200,7 @@ impl Agent {
         Ok(())
     }
 
-    async fn tend(&self, (namespace, name): &(String, String), chore: &Chore) -> Result<()> {
+    async fn tend(&self, (namespace, name): &Key, chore: &Chore) -> Result<()> {
         let pods = Api::<Pod>::namespaced(self.client.clone(), namespace);
         // The pod may have gone, or have been replaced by another of its name.
         let outdated = [404, 409, 422];

@@ -2,14 +2,16 @@
 //! registers a Node, renews its Lease and runs pods for as long as that machine's system is up.
 
 mod agent;
+mod pods;
 mod port;
 mod report;
 
 use std::{
     collections::{BTreeMap, HashMap},
     io,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
 use futures::StreamExt;
@@ -25,10 +27,12 @@ use tokio::{
 };
 
 use self::{
-    agent::{Agent, Chore},
+    agent::Agent,
+    pods::Pods,
     port::{Answer, Port},
 };
 use super::{Machine, Os};
+use crate::clock::Clock;
 
 /// A pod with this annotation runs, but does not turn Ready.
 pub const UNREADY: &str = "mock.powerhand.io/unready";
@@ -37,7 +41,7 @@ pub const UNREADY: &str = "mock.powerhand.io/unready";
 const CONCURRENCY: usize = 32;
 
 /// What a kubelet says about itself, and its faults.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct KubeletSettings {
     /// The labels that it registers with, beside the hostname.
     pub labels: BTreeMap<String, String>,
@@ -53,6 +57,35 @@ pub struct KubeletSettings {
     pub firewalled: bool,
     /// After its disk is wiped it deletes its Node and registers a new one.
     pub new_node_after_wipe: bool,
+    /// How long a deleted pod stays after it has been marked Succeeded, while its volumes are unmounted.
+    pub unmount_time: Duration,
+    /// How long its mirror pods keep the last boot's status after its Node is Ready again.
+    pub mirror_pods_stale_for: Duration,
+    /// It reports a clean shutdown in its Ready condition, as with `shutdownGracePeriod`.
+    pub announces_shutdown: bool,
+    /// Its address is an ExternalIP, not an InternalIP.
+    pub external_ip: bool,
+    /// An InternalIP that it lists first, and does not listen on.
+    pub unreachable_ip: Option<IpAddr>,
+}
+
+impl Default for KubeletSettings {
+    fn default() -> Self {
+        Self {
+            labels: BTreeMap::new(),
+            provider_id: None,
+            system_uuid: None,
+            images: 0,
+            cut_off: false,
+            firewalled: false,
+            new_node_after_wipe: false,
+            unmount_time: Duration::from_secs(3),
+            mirror_pods_stale_for: Duration::from_secs(8),
+            announces_shutdown: false,
+            external_ip: false,
+            unreachable_ip: None,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -66,8 +99,10 @@ struct State {
     conditions: BTreeMap<String, (String, Timestamp)>,
     /// The API server's copy of the Node's status is behind.
     stale: bool,
-    /// What is to be done for pods, by their namespace and name.
-    chores: HashMap<(String, String), Chore>,
+    /// It has announced that its machine is shutting down.
+    shutting_down: bool,
+    pods: Pods,
+    clock: Clock,
 }
 
 #[derive(Debug)]
@@ -164,7 +199,9 @@ impl Kubelets {
             network_up: false,
             conditions: BTreeMap::new(),
             stale: true,
-            chores: HashMap::new(),
+            shutting_down: false,
+            pods: Pods::default(),
+            clock: machine.clock(),
         };
         let shared = Arc::new(Shared { state: Mutex::new(state), wake: Notify::new() });
         let follower = shared.clone();
@@ -184,16 +221,18 @@ fn tell(by_node: &ByNode, node: &str, change: impl FnOnce(&mut State)) {
 }
 
 async fn watch_pods(client: Client, by_node: ByNode) {
-    let pods =
-        watcher(Api::<Pod>::all(client), watcher::Config::default()).default_backoff().applied_objects();
-    let mut pods = std::pin::pin!(pods);
-    while let Some(pod) = pods.next().await {
-        let Ok(pod) = pod else { continue };
+    let events = watcher(Api::<Pod>::all(client), watcher::Config::default()).default_backoff();
+    let mut events = std::pin::pin!(events);
+    while let Some(event) = events.next().await {
+        let (pod, exists) = match event {
+            Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)) => (pod, true),
+            Ok(watcher::Event::Delete(pod)) => (pod, false),
+            _ => continue,
+        };
         let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) else { continue };
-        let key = (pod.namespace().unwrap_or_default(), pod.name_any());
-        tell(&by_node, node, |state| match Chore::of(&pod) {
-            Some(chore) => drop(state.chores.insert(key, chore)),
-            None => drop(state.chores.remove(&key)),
+        tell(&by_node, node, |state| match exists {
+            true => state.pods.see(&pod, &state.settings, state.clock.now()),
+            false => state.pods.forget(&pod),
         });
     }
 }
