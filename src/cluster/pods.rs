@@ -11,7 +11,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Cluster, Error, call, call_within};
+use super::{CALL_LIMIT, Cluster, Error, call, call_within, slowly};
 use crate::model::{Pod, names, printable};
 
 /// The reason in the `DisruptionTarget` condition of a pod that we evacuate.
@@ -21,9 +21,8 @@ const LIST_LIMIT: Duration = Duration::from_secs(60);
 /// With an etcd older than 3.4.31 or 3.5.13, an exact list reads every pod of the cluster. One that
 /// takes longer than this is asked of the API server's cache too, which may be a moment behind.
 const ASK_CACHE_AFTER: Duration = Duration::from_millis(500);
-/// An admission webhook that does not answer is waited for, 10 s by default and 30 s at most.
+/// The API server waits 10 s by default for an admission webhook that does not answer.
 const PAST_USUAL_WEBHOOK: Duration = Duration::from_secs(15);
-const PAST_ANY_WEBHOOK: Duration = Duration::from_secs(35);
 
 /// Whether it is etcd or an API server, as kubeadm, RKE2, Talos and OpenShift label them.
 fn serves_control_plane(namespace: &str, labels: &BTreeMap<String, String>) -> bool {
@@ -104,7 +103,7 @@ impl Cluster {
             tokio::time::sleep(ASK_CACHE_AFTER).await;
             api.list(&params.clone().match_any()).await
         };
-        let first = select_ok([api.list(&params).boxed(), cached.boxed()]);
+        let first = slowly(LIST_LIMIT, select_ok([api.list(&params).boxed(), cached.boxed()]));
         let (list, _) =
             call_within(LIST_LIMIT, || format!("read the pods of the Node {node}"), first).await?;
         Ok(list.items.into_iter().map(cut_down).collect())
@@ -135,7 +134,7 @@ impl Cluster {
         let api = Api::<core::Pod>::namespaced(self.client.clone(), &pod.namespace);
         let preconditions = kube::api::Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
         let params = kube::api::DeleteParams::default().grace_period(0).preconditions(preconditions);
-        let limit = if has_ended { PAST_ANY_WEBHOOK } else { PAST_USUAL_WEBHOOK };
+        let limit = if has_ended { CALL_LIMIT } else { PAST_USUAL_WEBHOOK };
         let doing = || format!("delete the pod {}", pod.path());
         unless_gone(call_within(limit, doing, api.delete(&pod.name, &params)).await)
     }
@@ -169,6 +168,6 @@ impl Cluster {
                 result => result.map(|_| None),
             }
         };
-        call_within(PAST_ANY_WEBHOOK, || format!("evict the pod {}", pod.path()), evict).await
+        call(|| format!("evict the pod {}", pod.path()), evict).await
     }
 }

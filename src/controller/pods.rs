@@ -7,10 +7,11 @@ use futures::{
     FutureExt,
     future::{MaybeDone, join_all, maybe_done},
 };
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::execute::{Executor, Outcome, Setback};
 use crate::{
+    cluster::no_later_than,
     model::Pod,
     observe::{Event, News},
     plan::Evacuation,
@@ -47,15 +48,17 @@ impl Executor {
     ) -> Outcome {
         let may_write =
             || if self.clock.now() < until && self.election.leads() { Ok(()) } else { Err(Setback::Stale) };
+        let deadline = Instant::now() + self.clock.real_time_until(until);
         self.confirm(&premises).await?;
         if let Some(marked) = marked {
             may_write()?;
-            self.written(&node, self.cluster.mark(&marked).await).await?;
+            self.written(&node, no_later_than(deadline, self.cluster.mark(&marked)).await).await?;
         }
         if pods.is_empty() {
             return Ok(());
         }
-        let results = self.for_each_pod(pods, |pod| self.release(pod, &may_write)).await;
+        let results =
+            no_later_than(deadline, self.for_each_pod(pods, |pod| self.release(pod, &may_write))).await;
         self.report(Event::PodsChanged { node });
         results.into_iter().collect()
     }
