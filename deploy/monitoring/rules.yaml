@@ -61,6 +61,14 @@ spec:
             summary: A host is off, and stays off until a person acts.
             description: "Hosts left off: {{ $value }}. Run `powerhand status`."
             runbook: docs/runbook.md#powerhandhostleftoff
+        - alert: PowerhandPowerOnOverdue
+          expr: max by (cluster, namespace) (powerhand_power_on_wait_seconds) > 15 * 60
+          keep_firing_for: 3m
+          labels: {severity: critical}
+          annotations:
+            summary: powerhand turned a host off, and has not been able to turn it on again.
+            description: "A host has waited {{ $value | humanizeDuration }} for its power-on. Run `powerhand status`."
+            runbook: docs/runbook.md#powerhandpoweronoverdue
         - alert: PowerhandHostUnarmed
           expr: max by (cluster, namespace) (powerhand_hosts{state="Unarmed"}) > 0
           for: 30m

@@ -189,6 +189,12 @@ impl Quotas {
         (spent.len() - spent.partition_point(|at| *at + HOUR <= now)) as f64 / f64::from(*limit)
     }
 
+    /// Whether Robot has refused a request in the last hour, though we have made fewer than it allows.
+    pub(super) fn is_spent_by_others(&self, meter: Meter, now: Timestamp) -> bool {
+        let Allowance { limit, spent: Window(spent), refused, .. } = &self.allowances[meter as usize];
+        refused.is_some_and(|at| now < at + HOUR) && spent.len() < *limit as usize
+    }
+
     /// The server is running, so nothing need be kept for turning it on.
     pub(super) fn release(&mut self, server: u64) {
         for allowance in &mut self.allowances {

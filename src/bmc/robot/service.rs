@@ -132,9 +132,14 @@ impl Service {
             turn.ok_or_else(|| not_now(QUEUE_LIMIT, "too many requests are waiting for Robot".into()))?;
         let key = Key::of(&[login.username, login.password.expose_secret()]);
         self.admit(key)?;
-        lock(&account.quotas).spend(meter, server, need, self.clock.now()).map_err(|wait| {
+        let no_quota = |wait, why: String| {
+            let by_others = lock(&account.quotas).is_spent_by_others(meter, self.clock.now());
+            not_now(wait, if by_others { format!("{why}; {}", other_clients(meter)) } else { why })
+        };
+        let spent = lock(&account.quotas).spend(meter, server, need, self.clock.now());
+        spent.map_err(|wait| {
             let minutes = wait.as_secs().div_ceil(60);
-            not_now(wait, format!("the Robot account's hourly quota has no room for this for {minutes} min"))
+            no_quota(wait, format!("the Robot account's hourly quota has no room for this for {minutes} min"))
         })?;
         let mut sending = std::pin::pin!(http.send());
         let (response, turn) = match timeout(TURN_LIMIT, &mut sending).await {
@@ -169,7 +174,7 @@ impl Service {
         if refusal.is_quota() {
             lock(&account.quotas).refused(meter, refusal.hourly_limit, self.clock.now());
             let wait = Duration::from_secs(if need.can_wait() { 600 } else { 60 });
-            return Err(not_now(wait, refusal.fault().message));
+            return Err(no_quota(wait, refusal.fault().message));
         }
         Ok(Err(refusal))
     }
@@ -221,6 +226,17 @@ impl Service {
             .request(request.method, format!("{}/{}", self.url, request.path))
             .basic_auth(login.username, Some(login.password.expose_secret()));
         Ok(if request.form.is_empty() { http } else { http.form(request.form) })
+    }
+}
+
+/// Who else spends a quota, and how to stop them.
+fn other_clients(meter: Meter) -> &'static str {
+    match meter {
+        // It reads the status of every NotReady node once in that period, which is 5 s by default.
+        Meter::Status => {
+            "another client spends it, usually Hetzner's cloud controller: give that --node-monitor-period=60s"
+        }
+        _ => "another client spends it: look for other tools that use this account",
     }
 }
 

@@ -14,7 +14,7 @@ use prometheus_client::{
 use super::{Labels, label};
 use crate::{
     bmc::Connector,
-    model::{HELD, HostState, HostStatus, OffBy, Power, Reason, Waiting, elapsed},
+    model::{ActionType, HELD, HostState, HostStatus, OffBy, Power, Reason, Step, Waiting, elapsed},
     observe::Snapshot,
 };
 
@@ -25,6 +25,7 @@ pub(super) struct Census {
     policies_waiting: BTreeMap<Reason, u32>,
     left_off: u32,
     oldest_hold: Duration,
+    longest_owed_boot: Duration,
     robot_quotas: Vec<(String, f64)>,
 }
 
@@ -37,6 +38,20 @@ fn is_left_off(status: &HostStatus) -> bool {
         && status.off_by != Some(OffBy::Person)
         && status.parked.is_none()
         && status.waiting.iter().any(|wait| !wait.reason.passes_by_itself())
+}
+
+/// Since when we have owed a host its power-on. This ignores why it waits, because a reason that
+/// should pass by itself may not. A backoff is the policy's choice, and a parked host has its own alert.
+fn boot_owed_since(status: &HostStatus) -> Option<Timestamp> {
+    if status.parked.is_some() || status.off_by == Some(OffBy::Person) {
+        return None;
+    }
+    match status.action.as_deref() {
+        Some(run) if run.kind == ActionType::PowerOff || run.step == Step::BackOff => None,
+        Some(run) if matches!(run.step, Step::ArmInstaller | Step::PowerOn) => Some(run.since),
+        _ if status.owes_power() => status.intent.as_ref().map(|intent| intent.at).or(status.incident_since),
+        _ => None,
+    }
 }
 
 /// An object may give one reason twice, as when both it and its policy are held.
@@ -68,6 +83,9 @@ impl Census {
         for status in snapshot.hosts.iter().map(|row| &row.object.status) {
             // A host with no status yet could not be fenced.
             *census.states.entry(status.state.unwrap_or(Unarmed)).or_default() += 1;
+            if let Some(since) = boot_owed_since(status) {
+                census.longest_owed_boot = census.longest_owed_boot.max(elapsed(since, now));
+            }
             if status.waiting.is_empty() {
                 continue;
             }
@@ -90,6 +108,8 @@ impl Census {
         let help =
             "Hosts that stay off until a person acts, other than those parked or turned off on purpose";
         registry.register("hosts_left_off", help, ConstGauge::new(self.left_off));
+        let help = "The longest that a host which powerhand turned off has waited for its power-on";
+        registry.register("power_on_wait_seconds", help, ConstGauge::new(self.longest_owed_boot.as_secs()));
         let help = "Policies by each reason why they do not act, such as Storm and RateLatched";
         registry.register("policies_waiting", help, gauges("reason", self.policies_waiting));
         let help = "How long the host that has been held longest has been held";
