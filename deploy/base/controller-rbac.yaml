@@ -26,12 +26,17 @@ rules:
   - apiGroups: [powerhand.io]
     resources: [baremetalhosts/status, powerpolicies/status, poweractions/status, powerremediations/status]
     verbs: [patch, update]
-  # For the Protected condition, and for the Node of a Machine that a health check reports.
+  # For the Protected condition.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies]
+    resourceNames: [powerhand-guard, powerhand-guard-approval, powerhand-guard-hetzner-image]
+    verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicybindings]
-    resourceNames: [powerhand-guard-nodes]
+    resourceNames: [powerhand-guard-nodes, powerhand-guard-providers, powerhand-guard-approval, powerhand-guard-hetzner-image]
     verbs: [get]
   - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [get]}
+  - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [hetznerbaremetalmachines, hetznerbaremetalhosts], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

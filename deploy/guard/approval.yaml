@@ -4,6 +4,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: powerhand-guard-approval
+  annotations: {powerhand.io/guard-revision: "2"}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -21,10 +22,12 @@ spec:
       - {apiGroups: [metal3.io], apiVersions: ["*"], resources: [baremetalhosts], operations: [UPDATE]}
       - {apiGroups: [apiextensions.k8s.io], apiVersions: [v1], resources: [customresourcedefinitions], operations: [UPDATE]}
   matchConditions:
+    # Any new value that starts with the UID counts, or a host's next generation could be approved ahead.
     - name: lifts-the-guard
       expression: >-
-        object.metadata.?annotations[?'powerhand.io/approve-reprovision'].orValue('') == oldObject.metadata.uid &&
-        oldObject.metadata.?annotations[?'powerhand.io/approve-reprovision'].orValue('') != oldObject.metadata.uid ||
+        object.metadata.?annotations[?'powerhand.io/approve-reprovision'].orValue('').startsWith(oldObject.metadata.uid) &&
+        oldObject.metadata.?annotations[?'powerhand.io/approve-reprovision'].orValue('') !=
+        object.metadata.annotations['powerhand.io/approve-reprovision'] ||
         object.metadata.?labels[?'powerhand.io/protected'].orValue('') == 'true' &&
         object.metadata.?annotations[?'clusterctl.cluster.x-k8s.io/delete-for-move'].hasValue() &&
         !oldObject.metadata.?annotations[?'clusterctl.cluster.x-k8s.io/delete-for-move'].hasValue()

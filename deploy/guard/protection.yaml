@@ -1,5 +1,7 @@
 # Refuses whatever would reprovision an object labelled powerhand.io/protected=true, until it is
-# annotated powerhand.io/approve-reprovision=<its UID>. One List, so that the policies share anchors.
+# annotated powerhand.io/approve-reprovision=<its UID>. A provider's host outlives its reinstall, so
+# there the value is <its UID>.<its generation>, and the change that it allows also ends it.
+# One List, so that the policies share anchors.
 apiVersion: v1
 kind: List
 items:
@@ -7,6 +9,8 @@ items:
     kind: ValidatingAdmissionPolicy
     metadata:
       name: powerhand-guard
+      # The controller and `powerhand doctor` know each policy and binding by name, and an outdated policy by this.
+      annotations: &revision {powerhand.io/guard-revision: "2"}
     spec:
       failurePolicy: Fail
       matchConstraints:
@@ -24,7 +28,7 @@ items:
             operations: [UPDATE, DELETE]
           - apiGroups: [infrastructure.cluster.x-k8s.io]
             apiVersions: ["*"]
-            resources: [hetznerbaremetalhosts, hetznerbaremetalmachines, metal3machines]
+            resources: [hetznerbaremetalhosts, hetznerbaremetalhosts/status, hetznerbaremetalmachines, metal3machines]
             operations: [UPDATE, DELETE]
           - apiGroups: [metal3.io]
             apiVersions: ["*"]
@@ -41,7 +45,8 @@ items:
         - name: unapproved
           expression: >-
             (object == null ? oldObject : object).metadata.?annotations[?'powerhand.io/approve-reprovision']
-            .orValue('') != oldObject.metadata.uid
+            .orValue('') != oldObject.metadata.uid +
+            (request.resource.resource.endsWith('baremetalhosts') ? '.' + string(oldObject.metadata.generation) : '')
         # A deletion cannot be called back, and its finalizers must be able to finish.
         - name: not-yet-deleted
           expression: "!has(oldObject.metadata.deletionTimestamp)"
@@ -57,7 +62,8 @@ items:
           expression: >-
             '. To approve, run: kubectl annotate --overwrite ' +
             (has(oldObject.metadata.namespace) ? '-n ' + oldObject.metadata.namespace + ' ' : '') +
-            variables.target + ' powerhand.io/approve-reprovision=' + oldObject.metadata.uid
+            variables.target + ' powerhand.io/approve-reprovision=' + oldObject.metadata.uid +
+            (request.resource.resource.endsWith('baremetalhosts') ? '.' + string(oldObject.metadata.generation) : '')
         - name: providerObject
           expression: request.resource.group.endsWith('cluster.x-k8s.io') || request.resource.group == 'metal3.io'
         # clusterctl move sets this on what it has copied, while the cluster is paused.
@@ -99,11 +105,18 @@ items:
           messageExpression: >-
             variables.target + ' is protected: maintenanceMode is no pause, it has the Machine deleted' +
             variables.remedy
+        # From v1beta2 on, the state is in the status. powerhand-guard-hetzner-image covers v1beta1.
+        - expression: >-
+            object == null || request.resource.resource != 'hetznerbaremetalhosts' ||
+            oldObject.?status.?provisioningState.orValue('') != 'provisioned' ||
+            object.?status.?provisioningState.orValue('') == 'provisioned'
+          reason: Forbidden
+          messageExpression: >-
+            variables.target + ' is protected: changing status.provisioningState reinstalls it' + variables.remedy
 
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingAdmissionPolicyBinding
     metadata:
-      # The controller and `powerhand doctor` look for this name.
       name: powerhand-guard-nodes
     spec:
       policyName: powerhand-guard
@@ -128,6 +141,7 @@ items:
     kind: ValidatingAdmissionPolicy
     metadata:
       name: powerhand-guard-hetzner-image
+      annotations: *revision
     spec:
       failurePolicy: Fail
       matchConstraints:

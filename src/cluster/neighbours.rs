@@ -1,14 +1,41 @@
-//! The objects of Metal3, Cluster API and the guard.
+//! The objects of Metal3, Cluster API, its Hetzner provider and the guard.
 
-use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicyBinding;
-use kube::{api::ApiResource, core::GroupVersionKind};
-use serde::Deserialize;
+use std::fmt::Debug;
+
+use futures::future::try_join_all;
+use kube::{Api, api::ApiResource, core::GroupVersionKind};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 
 use super::{
-    Cluster, Error, Kind, found,
+    Cluster, Error, Kind, call, found,
     wire::{Skipped, Wire, meta},
 };
 use crate::model::{BmcSpec, Meta, Metal3Hold, Metal3Mode, names};
+
+/// The API group of Cluster API.
+pub(super) const CLUSTER_API: &str = "cluster.x-k8s.io";
+/// The API group of its providers.
+pub(super) const PROVIDERS: &str = "infrastructure.cluster.x-k8s.io";
+/// The versions that those groups may serve, newest first.
+pub(super) const BETAS: &[&str] = &["v1beta2", "v1beta1"];
+/// Annotation on a HetznerBareMetalMachine: its host, as `namespace/name`.
+const HETZNER_HOST: &str = "infrastructure.cluster.x-k8s.io/HetznerBareMetalHost";
+
+const POLICY: &str = "ValidatingAdmissionPolicy";
+const BINDING: &str = "ValidatingAdmissionPolicyBinding";
+/// What `deploy/guard/` installs. Without any one of these, something can be reinstalled unasked.
+const GUARD: [(&str, &str); 7] = [
+    (POLICY, "powerhand-guard"),
+    (POLICY, "powerhand-guard-approval"),
+    (POLICY, "powerhand-guard-hetzner-image"),
+    (BINDING, names::GUARD_BINDING),
+    (BINDING, "powerhand-guard-providers"),
+    (BINDING, "powerhand-guard-approval"),
+    (BINDING, "powerhand-guard-hetzner-image"),
+];
+/// Annotation on each policy of the guard, and the oldest value whose rules are complete.
+const GUARD_REVISION: (&str, u32) = ("powerhand.io/guard-revision", 2);
 
 /// A Metal3 host.
 #[derive(Clone, Debug)]
@@ -38,49 +65,95 @@ impl Kind for Metal3Host {
     }
 }
 
-/// A Cluster API Machine, in its API version `v1beta<BETA>`.
-struct Machine<const BETA: u8>(Meta);
-
-impl<const BETA: u8> Kind for Machine<BETA> {
-    type Spec = Skipped;
-    type Status = Skipped;
-
-    fn resource() -> ApiResource {
-        ApiResource::from_gvk(&GroupVersionKind::gvk("cluster.x-k8s.io", &format!("v1beta{BETA}"), "Machine"))
-    }
-
-    fn from_wire(wire: Wire<Skipped, Skipped>) -> Self {
-        Self(meta(wire.metadata, |_| false))
-    }
+/// A Cluster API Machine.
+pub struct Machine {
+    /// Its metadata.
+    pub meta: Meta,
+    /// Its HetznerBareMetalMachine as `namespace/name`, if it has one.
+    pub hetzner_machine: Option<String>,
 }
 
-struct GuardBinding;
-
-impl Kind for GuardBinding {
-    type Spec = Skipped;
-    type Status = Skipped;
-
-    fn resource() -> ApiResource {
-        ApiResource::erase::<ValidatingAdmissionPolicyBinding>(&())
-    }
-
-    fn from_wire(_: Wire<Skipped, Skipped>) -> Self {
-        Self
-    }
+/// What is wrong with the guard in a cluster.
+#[derive(Debug, PartialEq, Eq)]
+pub enum GuardFault {
+    /// No part of it is installed.
+    Absent,
+    /// These parts, each as `kind/name`, are missing, outdated or do not deny.
+    Incomplete(Vec<String>),
 }
 
 impl Cluster {
-    /// Whether the guard is installed.
+    /// Another project's object, in the first of `versions` that has it. `path` is `[namespace/]name`.
+    async fn foreign_object<Spec: Clone + Debug + Default + DeserializeOwned>(
+        &self,
+        (group, versions, kind): (&str, &[&str], &str),
+        path: &str,
+    ) -> Result<Option<(Meta, Spec)>, Error> {
+        for version in versions {
+            let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+            let (api, name): (Api<Wire<Spec, Skipped>>, _) = match path.split_once('/') {
+                Some((namespace, name)) => {
+                    (Api::namespaced_with(self.client.clone(), namespace, &resource), name)
+                }
+                None => (Api::all_with(self.client.clone(), &resource), path),
+            };
+            if let Some(wire) = found(call(|| format!("read the {kind} {path}"), api.get(name)).await)? {
+                let is_read = |key: &str| [HETZNER_HOST, GUARD_REVISION.0].contains(&key);
+                return Ok(Some((meta(wire.metadata, is_read), wire.spec)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What is wrong with the guard, if anything.
+    pub async fn guard_fault(&self) -> Result<Option<GuardFault>, Error> {
+        let read = |(kind, name)| {
+            self.foreign_object::<Value>(("admissionregistration.k8s.io", &["v1"], kind), name)
+        };
+        let parts = try_join_all(GUARD.map(read)).await?;
+        if parts.iter().all(Option::is_none) {
+            return Ok(Some(GuardFault::Absent));
+        }
+        let works = |kind, (meta, spec): &(Meta, Value)| match kind {
+            POLICY => {
+                let (key, oldest) = GUARD_REVISION;
+                meta.annotations.get(key).and_then(|revision| revision.parse().ok()) >= Some(oldest)
+            }
+            _ => spec["validationActions"].as_array().is_some_and(|actions| actions.contains(&"Deny".into())),
+        };
+        let broken = GUARD
+            .iter()
+            .zip(&parts)
+            .filter(|((kind, _), part)| !part.as_ref().is_some_and(|part| works(*kind, part)));
+        let broken: Vec<String> = broken.map(|((kind, name), _)| format!("{kind}/{name}")).collect();
+        Ok((!broken.is_empty()).then_some(GuardFault::Incomplete(broken)))
+    }
+
+    /// Whether the whole guard is in force.
     pub async fn has_guard(&self) -> Result<bool, Error> {
-        Ok(found(self.get::<GuardBinding>(names::GUARD_BINDING).await)?.is_some())
+        Ok(self.guard_fault().await?.is_none())
     }
 
     /// The Machine `namespace/name`, if it is in this cluster.
-    pub async fn machine(&self, path: &str) -> Result<Option<Meta>, Error> {
-        match found(self.get::<Machine<2>>(path).await)? {
-            Some(machine) => Ok(Some(machine.0)),
-            None => Ok(found(self.get::<Machine<1>>(path).await)?.map(|machine| machine.0)),
-        }
+    pub async fn machine(&self, path: &str) -> Result<Option<Machine>, Error> {
+        let machine = self.foreign_object::<Value>((CLUSTER_API, BETAS, "Machine"), path).await?;
+        Ok(machine.map(|(meta, spec)| {
+            let (namespace, provider) =
+                (path.split('/').next().unwrap_or_default(), &spec["infrastructureRef"]);
+            let name = provider["name"].as_str().filter(|_| provider["kind"] == "HetznerBareMetalMachine");
+            Machine { meta, hetzner_machine: name.map(|name| format!("{namespace}/{name}")) }
+        }))
+    }
+
+    /// The HetznerBareMetalHost that the HetznerBareMetalMachine `namespace/name` runs on.
+    pub async fn hetzner_host(&self, machine: &str) -> Result<Option<Meta>, Error> {
+        let machine =
+            self.foreign_object::<Skipped>((PROVIDERS, BETAS, "HetznerBareMetalMachine"), machine).await?;
+        let Some(path) = machine.as_ref().and_then(|(meta, _)| meta.annotations.get(HETZNER_HOST)) else {
+            return Ok(None);
+        };
+        let host = self.foreign_object::<Skipped>((PROVIDERS, BETAS, "HetznerBareMetalHost"), path).await?;
+        Ok(host.map(|(meta, _)| Meta { name: path.into(), ..meta }))
     }
 
     /// Writes our annotation on a Metal3 host. Only metadata is patched: a spec that lost its

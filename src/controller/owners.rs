@@ -15,7 +15,14 @@ impl Executor {
         };
         let mut gap = None;
         if let Some(path) = machine {
-            gap = judge(format!("Machine {path}"), self.cluster.machine(&path).await?);
+            let machine = self.cluster.machine(&path).await?;
+            let (meta, hetzner_machine) = machine.map(|it| (it.meta, it.hetzner_machine)).unzip();
+            gap = judge(format!("Machine {path}"), meta);
+            if let Some(path) = hetzner_machine.flatten().filter(|_| gap.is_none()) {
+                let host = self.cluster.hetzner_host(&path).await?;
+                let name = host.as_ref().map_or(format!("of {path}"), |host| host.name.clone());
+                gap = judge(format!("HetznerBareMetalHost {name}"), host);
+            }
         }
         if let Some(path) = metal3.filter(|_| gap.is_none()) {
             gap = judge(

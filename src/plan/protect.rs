@@ -37,6 +37,10 @@ pub(super) fn assess(turn: &mut Turn<'_>) {
         }
         owners = case.notes.owners.as_ref().map(|owners| &owners.value);
     }
+    let detached = Owners::Elsewhere("Metal3 host".into());
+    if case.host.spec.metal3_detached && metal3.is_none() && owners == Some(&Owners::Labelled) {
+        owners = Some(&detached);
+    }
     let text;
     let condition = match (owners, case.node()) {
         (None, _) => return,
@@ -46,9 +50,11 @@ pub(super) fn assess(turn: &mut Turn<'_>) {
             );
             (Truth::Unknown, "MachineElsewhere", &*text)
         }
-        _ if !guard.value => {
-            (Truth::False, "GuardMissing", "the guard is not installed: kubectl apply -k deploy/guard/")
-        }
+        _ if !guard.value => (
+            Truth::False,
+            "GuardMissing",
+            "the guard is missing, incomplete or outdated: kubectl apply -k deploy/guard/",
+        ),
         (Some(Owners::Unlabelled(owner)), _) => {
             text = format!("its {owner} lacks the label {label}=true");
             (Truth::False, "MachineUnlabelled", &*text)

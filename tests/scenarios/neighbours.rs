@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::{admissionregistration::v1::ValidatingAdmissionPolicyBinding, core::v1::Node};
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, Patch},
@@ -27,6 +27,7 @@ use crate::harness::{Cluster, World};
 scenarios!(
     a_metal3_host_stays_off_while_we_hold_it_and_keeps_its_spec,
     a_health_checkers_request_is_one_more_condition_however_it_names_the_node,
+    a_request_for_another_clusters_machine_leaves_our_node_of_that_name_alone,
     the_protected_condition_says_what_the_guard_covers,
 );
 
@@ -168,6 +169,27 @@ async fn a_health_checkers_request_is_one_more_condition_however_it_names_the_no
     world.until_all_healthy().await;
 }
 
+async fn a_request_for_another_clusters_machine_leaves_our_node_of_that_name_alone(world: &mut World) {
+    world.start(3, json!({"limits": {"maxUnhealthy": 3, "maxUnavailable": 3}})).await;
+    for (node, namespace) in [("node-2", "ours"), ("node-3", "default")] {
+        let machine = json!({"metadata": {"annotations": {MACHINE: node, MACHINE_NAMESPACE: namespace}}});
+        world.admin.patch::<Node>(node, machine).await.unwrap();
+    }
+    for (name, cluster) in [("node-1", "theirs"), ("node-2", "theirs"), ("node-3", "ours")] {
+        let labels = json!({"cluster.x-k8s.io/cluster-name": cluster});
+        let metadata = json!({"name": name, "namespace": "default", "labels": labels});
+        world.create(json!({"apiVersion": "powerhand.io/v1alpha1", "kind": "PowerRemediation", "metadata": metadata})).await;
+    }
+
+    world.until("our own Machine is rebooted", |world| world.writes("node-3") == [Shutdown, On]).await;
+
+    let api = world.admin.api(Some("default"), &ApiResource::erase::<PowerRemediation>(&()));
+    for name in ["node-1", "node-2"] {
+        assert_eq!(world.writes(name), []);
+        assert_eq!(api.get(name).await.unwrap().data["status"]["conditions"][0]["reason"], "NoHost");
+    }
+}
+
 async fn the_protected_condition_says_what_the_guard_covers(world: &mut World) {
     world.start(1, json!({})).await;
     let says = async |truth: Truth, reason: &str| {
@@ -185,13 +207,39 @@ async fn the_protected_condition_says_what_the_guard_covers(world: &mut World) {
     if world.cluster == Cluster::Real {
         world.kubectl(&["apply", "-k", "deploy/guard"], "").await.unwrap();
     } else {
-        let (version, kind) = ("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding");
-        world
-            .create(json!({"apiVersion": version, "kind": kind, "metadata": {"name": names::GUARD_BINDING}}))
-            .await;
+        let list: Value = serde_saphyr::from_str(include_str!("../../deploy/guard/protection.yaml")).unwrap();
+        let more: Vec<Value> =
+            serde_saphyr::from_multiple(include_str!("../../deploy/guard/approval.yaml")).unwrap();
+        for part in
+            list["items"].as_array().unwrap().iter().chain(&more).filter(|part| part["kind"] != "ClusterRole")
+        {
+            world.create(part.clone()).await;
+        }
     }
     says(Truth::False, "NodeUnlabelled").await;
     world.admin.patch::<Node>("node-1", label.clone()).await.unwrap();
+    says(Truth::True, "Guarded").await;
+    let providers_binding = async |action: &str| {
+        let change = json!({"spec": {"validationActions": [action]}});
+        world
+            .admin
+            .patch::<ValidatingAdmissionPolicyBinding>("powerhand-guard-providers", change)
+            .await
+            .unwrap();
+    };
+    providers_binding("Warn").await;
+    says(Truth::False, "GuardMissing").await;
+    providers_binding("Deny").await;
+    let detached = async |detached: bool| {
+        world
+            .admin
+            .patch::<BareMetalHost>("node-1", json!({"spec": {"metal3Detached": detached}}))
+            .await
+            .unwrap();
+    };
+    detached(true).await;
+    says(Truth::Unknown, "MachineElsewhere").await;
+    detached(false).await;
     says(Truth::True, "Guarded").await;
     world
         .admin
@@ -211,7 +259,27 @@ async fn the_protected_condition_says_what_the_guard_covers(world: &mut World) {
     let metadata = json!({"name": "m1", "namespace": "metal3"});
     world.create(json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": metadata, "spec": spec})).await;
     says(Truth::False, "MachineUnlabelled").await;
-    machines.patch("m1", &Default::default(), &Patch::Merge(label)).await.unwrap();
+    machines.patch("m1", &Default::default(), &Patch::Merge(&label)).await.unwrap();
+    says(Truth::True, "Guarded").await;
+
+    let group = "infrastructure.cluster.x-k8s.io";
+    install(world, group, "v1beta1", "HetznerBareMetalMachine").await;
+    let hosts = install(world, group, "v1beta1", "HetznerBareMetalHost").await;
+    let annotations = json!({format!("{group}/HetznerBareMetalHost"): "metal3/bm-1"});
+    let image = json!({"image": {"path": "/root/os.tar.gz"}, "partitions": [{"mount": "/", "fileSystem": "ext4", "size": "all"}]});
+    for (kind, name, spec) in [
+        ("HetznerBareMetalMachine", "m1", json!({"installImage": image})),
+        ("HetznerBareMetalHost", "bm-1", json!({"serverID": 321})),
+    ] {
+        let metadata = json!({"name": name, "namespace": "metal3", "annotations": annotations});
+        world.create(json!({"apiVersion": format!("{group}/v1beta1"), "kind": kind, "metadata": metadata, "spec": spec})).await;
+    }
+    let at_hetzner = json!({"spec": {"infrastructureRef": {"kind": "HetznerBareMetalMachine"}}});
+    machines.patch("m1", &Default::default(), &Patch::Merge(at_hetzner)).await.unwrap();
+    says(Truth::False, "MachineUnlabelled").await;
+    let message = world.host("node-1").condition(PROTECTED).unwrap().message.clone();
+    assert!(message.contains("HetznerBareMetalHost metal3/bm-1"), "{message}");
+    hosts.patch("bm-1", &Default::default(), &Patch::Merge(label)).await.unwrap();
     says(Truth::True, "Guarded").await;
     assert_eq!(world.host("node-1").state, Some(HostState::Healthy));
 }

@@ -2,7 +2,9 @@
 
 mod fleet;
 mod install;
+mod machines;
 mod neighbours;
+mod robot;
 
 use std::process::ExitCode;
 
@@ -113,6 +115,11 @@ impl Report {
     }
 }
 
+/// The command that patches the object `namespace/name`. Kubernetes allows only names that are safe in a shell.
+fn json_patch(resource: &str, path: &str, steps: &serde_json::Value) -> String {
+    format!("kubectl patch {resource} -n {} --type=json -p '{steps}'", path.replacen('/', " ", 1))
+}
+
 pub(super) async fn run(args: Args) -> Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
     let report = examine(&cluster.for_show().survey(&args.namespace).await?, &args.namespace);
@@ -127,11 +134,14 @@ pub(super) async fn run(args: Args) -> Result<ExitCode> {
 fn examine(survey: &Survey, namespace: &str) -> Report {
     let mut report = Report::default();
     install::examine(&mut report, survey, namespace);
+    let members = fleet::members(survey);
     if survey.missing_crds.is_empty() {
-        let members = fleet::members(survey);
         fleet::examine(&mut report, survey, &members);
-        neighbours::examine(&mut report, survey, &members);
+        robot::examine(&mut report, survey);
     }
+    // A management cluster may have the guard and Machines, and no powerhand.
+    neighbours::examine(&mut report, survey, &members);
+    machines::examine(&mut report, survey);
     report
 }
 
@@ -156,7 +166,7 @@ fn print(report: &Report) {
             printable(&format!("{}{objects}", finding.message), 1000)
         );
         if let Some(fix) = &finding.fix {
-            println!("{:21}fix: {}", "", printable(fix, 1000));
+            println!("{:21}fix: {}", "", printable(fix, 4000));
         }
     }
     let [failed, warnings, skipped] =

@@ -1,6 +1,6 @@
 //! What else in the cluster could undo a repair, or lose data in one.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use super::{
     Check, Report,
@@ -8,7 +8,7 @@ use super::{
     fleet::{Member, lacking},
 };
 use crate::{
-    cluster::{HealthCheck, Survey},
+    cluster::{GuardFault, HealthCheck, Survey},
     model::{Labels, Meta, PROTECTED, Tags, names},
 };
 
@@ -37,12 +37,14 @@ fn competitors(check: &mut Check, survey: &Survey, members: &[Member]) {
         let message = "a NodeHealthCheck repairs the same nodes in its own way";
         check.about(Failure, competing.map(|rival| &rival.name), message, fix);
     }
-    if let Some((rivals, machines)) = check.needs(&survey.machine_health_checks) {
-        let machines: HashMap<&String, &Meta> =
-            machines.iter().map(|machine| (&machine.name, machine)).collect();
-        let ours = nodes().filter_map(|node| machines.get(&node.machine()?).copied());
-        let ours: Vec<&Meta> =
-            ours.filter(|ours| ours.annotations.get(names::SKIP_REMEDIATION).is_none()).collect();
+    if let Some(rivals) = check.needs(&survey.machine_health_checks)
+        && let Some(machines) = check.needs(&survey.machines)
+    {
+        let named: HashSet<String> = nodes().filter_map(|node| node.machine()).collect();
+        let ours: Vec<&Meta> = (machines.iter().map(|machine| &machine.meta))
+            .filter(|meta| named.contains(&meta.name) || meta.labels.is_true(names::PROTECTED))
+            .filter(|meta| meta.annotations.get(names::SKIP_REMEDIATION).is_none())
+            .collect();
         let namespace = |name: &str| name.split('/').next().map(str::to_owned);
         let competing = rivals.iter().filter(|rival| {
             ours.iter()
@@ -54,10 +56,17 @@ fn competitors(check: &mut Check, survey: &Survey, members: &[Member]) {
 }
 
 fn guard(check: &mut Check, survey: &Survey, members: &[Member]) {
-    if check.needs(&survey.guard_installed) == Some(&false) {
-        let message =
-            "it is not installed, so nothing stops another tool from deleting a Node or reinstalling it";
-        return check.found(Warning, message, "kubectl apply -k deploy/guard/");
+    let install = "kubectl apply -k deploy/guard/";
+    match check.needs(&survey.guard_fault) {
+        Some(Some(GuardFault::Absent)) => {
+            let message =
+                "it is not installed, so nothing stops another tool from deleting a Node or reinstalling it";
+            return check.found(Warning, message, install);
+        }
+        Some(Some(GuardFault::Incomplete(parts))) => {
+            return check.about(Warning, parts, "parts of it are missing, outdated or do not deny", install);
+        }
+        Some(None) | None => {}
     }
     for (reason, hosts) in lacking(members, PROTECTED) {
         let fix = match hosts[0].status.condition(PROTECTED) {
@@ -68,8 +77,10 @@ fn guard(check: &mut Check, survey: &Survey, members: &[Member]) {
         check.about(Warning, hosts, &format!("not known to be covered ({reason})"), &fix);
     }
     if let Some(hosts) = check.needs(&survey.standing_approvals) {
-        let fix =
-            format!("once it is deprovisioned: kubectl annotate KIND NAME {}-", names::APPROVE_REPROVISION);
-        check.about(Warning, hosts, "an approval stands, and lifts the guard", &fix);
+        let fix = format!(
+            "unless it is about to be reinstalled: kubectl annotate KIND NAME {}-",
+            names::APPROVE_REPROVISION
+        );
+        check.about(Warning, hosts, "an unused approval allows one reinstall", &fix);
     }
 }

@@ -102,6 +102,8 @@ fn doctor_finds_each_fault_and_passes_once_it_is_put_right() {
     faults_of_the_install(&server);
     faults_of_the_fleet(&server);
     neighbours(&server);
+    every_part_of_the_guard_counts(&server);
+    a_cloud_controller_that_can_spend_the_robot_quota(&server);
     a_viewer_is_told_what_was_skipped(&server);
 }
 
@@ -239,7 +241,117 @@ fn neighbours(server: &Server) {
     server.create(&super::guard::metal3_host("w1", json!({})));
     let uid = server.run("get bmh w1 -o jsonpath={.metadata.uid}");
     let approve = "annotate bmh w1 powerhand.io/approve-reprovision";
-    finds(server, &format!("{approve}={uid}"), &["guard warning default/w1"], &format!("{approve}-"));
+    finds(server, &format!("{approve}={uid}.1"), &["guard warning default/w1"], &format!("{approve}-"));
+    let lapse = patch("bmh w1", json!({"spec": {"online": false}}));
+    finds(server, &format!("{approve}={uid}.1"), &["guard warning default/w1"], &lapse);
+}
+
+fn every_part_of_the_guard_counts(server: &Server) {
+    let repair = "apply -k deploy/guard/";
+    let parts: Vec<Value> = serde_saphyr::from_multiple(&server.run("kustomize deploy/guard")).unwrap();
+    for part in parts.iter().filter(|part| part["kind"] != "ClusterRole") {
+        let name =
+            format!("{}/{}", part["kind"].as_str().unwrap(), part["metadata"]["name"].as_str().unwrap());
+        let weaken = match part["kind"].as_str() {
+            Some("ValidatingAdmissionPolicy") => format!("annotate {name} powerhand.io/guard-revision-"),
+            _ => patch(&name, json!({"spec": {"validationActions": ["Warn"]}})),
+        };
+        for fault in [format!("delete {name}"), weaken] {
+            finds(server, &fault, &[&format!("guard warning {name}")], repair);
+        }
+    }
+}
+
+/// Runs, in a shell, each fix that the text of `doctor` gives for `check`.
+fn paste_fixes(server: &Server, check: &str) {
+    let text = doctor(server, "").text;
+    for (finding, fix) in text.lines().zip(text.lines().skip(1)) {
+        if finding.split_whitespace().nth(1) == Some(check) {
+            let command = fix.trim_start().strip_prefix("fix: ").expect(&text);
+            let mut shell = Command::new("sh");
+            let output =
+                shell.args(["-c", command]).env("KUBECONFIG", server.0.kubeconfig()).output().unwrap();
+            assert!(output.status.success(), "{command}: {output:?}");
+        }
+    }
+}
+
+fn a_cloud_controller_that_can_spend_the_robot_quota(server: &Server) {
+    let container = json!({"name": "c", "image": "hetznercloud/hcloud-cloud-controller-manager:v1",
+        "env": [{"name": "ROBOT_ENABLED", "value": "true"}]});
+    for (kind, name, args) in [
+        ("Deployment", "a", json!(["--cloud-provider=hcloud"])),
+        ("DaemonSet", "b", Value::Null),
+        ("Deployment", "c", json!(["--node-monitor-period", "10s"])),
+        ("Deployment", "slow", json!(["--node-monitor-period=2m0s"])),
+    ] {
+        let (labels, mut container) = (json!({"app": name}), container.clone());
+        container["args"] = args;
+        let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+        server.create(&object(
+            "apps/v1",
+            kind,
+            name,
+            json!({"selector": {"matchLabels": labels}, "template": pod}),
+        ));
+    }
+    assert_eq!(findings(server, ""), [""; 0], "no host is at Hetzner");
+    server.run(&patch("pbmh h1", json!({"spec": {"bmc": {"address": "hetzner://321"}}})));
+    assert_eq!(findings(server, ""), ["a", "c", "b"].map(|name| format!("robot warning default/{name}")));
+    paste_fixes(server, "robot");
+    assert_eq!(findings(server, ""), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs kube-apiserver and POWERHAND_TEST_DATA"]
+fn doctor_finds_the_machines_at_risk_in_a_management_cluster_with_no_powerhand() {
+    let server = Server::start();
+    server.add_neighbours();
+    let found =
+        || Vec::from_iter(findings(&server, "").into_iter().filter(|line| line.starts_with("machines")));
+    let mark = |target: &str, healthy: &str, old_list: fn(Value) -> Value| {
+        let conditions = [("Ready", "True"), ("HealthCheckSucceeded", healthy), ("Paused", "False"), ("OwnerRemediated", "False")]
+            .map(|(kind, status)| json!({"type": kind, "status": status, "reason": "Why", "message": "why", "lastTransitionTime": Timestamp::UNIX_EPOCH}));
+        let mut status = old_list(json!({"conditions": conditions}));
+        status["conditions"] = json!(conditions);
+        server.run(&patch(&format!("machine {target} --subresource=status"), json!({"status": status})));
+    };
+    let cures = |name: &str| {
+        assert_eq!(found(), [format!("machines failure default/{name}")]);
+        paste_fixes(&server, "machines");
+        assert_eq!(found(), [""; 0]);
+        let types = server.run(&format!("get machine {name} -o jsonpath={{.status..type}}"));
+        assert_eq!(types, "Ready Paused Ready Paused");
+    };
+    for (name, healthy) in [("marked", "False"), ("recovered", "True"), ("open", "False")] {
+        server.create(&super::guard::machine(name));
+        mark(name, healthy, |list| json!({"deprecated": {"v1beta1": list}}));
+    }
+    cures("marked");
+
+    let mut member = super::guard::machine("member");
+    member["metadata"]["labels"]["cluster.x-k8s.io/control-plane"] = "".into();
+    member["spec"]["bootstrap"] = json!({"configRef": {"apiGroup": "bootstrap.cluster.x-k8s.io", "kind": "KubeadmConfig", "name": "k"}});
+    server.create(&member);
+    assert_eq!(found(), ["machines failure default/member"]);
+    server.run("annotate machine member pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup=");
+    assert_eq!(found(), [""; 0]);
+
+    // Up to 1.10, Cluster API serves only v1beta1.
+    server.run("delete machines --all");
+    let set = |path: &str, value| json!({"op": "replace", "path": format!("/spec/versions/{path}"), "value": value});
+    let older = json!([set("0/storage", true), set("1/storage", false), set("1/served", false)]);
+    server.run(&format!("patch crd machines.cluster.x-k8s.io --type=json -p {older}"));
+    eventually("v1beta2 to go", || {
+        server.feed("get --raw /apis/cluster.x-k8s.io/v1beta2/machines", "").is_err()
+    });
+    server.comes_to_allow("api-resources");
+    let mut machine = super::guard::machine("older");
+    machine["apiVersion"] = "cluster.x-k8s.io/v1beta1".into();
+    machine["spec"]["infrastructureRef"] = json!({"name": "older"});
+    server.create(&machine);
+    mark("older", "False", |list| json!({"v1beta2": list}));
+    cures("older");
 }
 
 fn a_viewer_is_told_what_was_skipped(server: &Server) {

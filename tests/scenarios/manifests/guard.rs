@@ -125,7 +125,9 @@ fn the_providers_objects_are_guarded_and_their_routine_work_is_not() {
     provider_machines(&server);
     metal3_hosts(&server);
     hetzner_hosts(&server);
+    approvals_lapse(&server);
     clusterctl_move(&server);
+    hetzner_status(&server);
 
     let crd = format!("crd {MACHINE}");
     for container in [crd.as_str(), "namespace doomed"] {
@@ -225,6 +227,62 @@ fn hetzner_hosts(server: &Server) {
         json!({"maintenanceMode": false, "status": {"errorCount": 1, "rebooted": true, "nodeBootID": "b"}});
     server.run(&patch(&format!("{HETZNER_HOST} busy"), json!({"spec": routine})));
     needs_approval(server, &format!("delete {HETZNER_HOST} busy"));
+}
+
+/// A host outlives its reinstall. Its approval must not, though nobody withdraws it.
+fn approvals_lapse(server: &Server) {
+    let image = |name: &str| json!({"image": {"url": format!("http://images.invalid/{name}")}});
+    let hetzner =
+        |image: Value, state: &str| json!({"status": {"installImage": image, "provisioningState": state}});
+    let by_provider = ["deprovisioning", ""].map(|state| hetzner(Value::Null, state)).into_iter();
+    let by_provider =
+        by_provider.chain(["preparing", "provisioned"].map(|state| hetzner(install_image(), state)));
+    for (resource, host, wipe, reinstall) in [
+        (METAL3_HOST, metal3_host("twice", image("a")), json!({"image": null}), vec![image("a")]),
+        (METAL3_HOST, metal3_host("swapped", image("a")), image("b"), vec![]),
+        (HETZNER_HOST, hetzner_host("twice"), hetzner(Value::Null, "provisioned"), by_provider.collect()),
+    ] {
+        server.create(&host);
+        let target = format!("{resource} {}", host["metadata"]["name"].as_str().unwrap());
+        let edit = |spec: &Value| patch(&target, json!({"spec": spec}));
+        server.run(&format!("annotate {target} {APPROVE}={}", uid(server, &target)));
+        needs_approval(server, &edit(&wipe));
+        reinstall.iter().for_each(|step| drop(server.run(&edit(step))));
+        let next_wipe = if resource == METAL3_HOST { json!({"image": null}) } else { wipe };
+        server.refuses(&format!("delete {target}"), PROTECTED);
+        needs_approval(server, &edit(&next_wipe));
+    }
+
+    server.run(&format!("create clusterrole provider --verb get,patch --resource {METAL3_HOST}"));
+    server.run("create clusterrolebinding provider --clusterrole provider --user provider");
+    let own = uid(server, "bmh/twice");
+    for generation in [4, 5] {
+        let ahead = format!("annotate bmh twice --overwrite {APPROVE}={own}.{generation} --as provider");
+        server.comes_to_refuse(&ahead, NO_VERB);
+    }
+    server.run("annotate bmh twice routine=work --as provider");
+}
+
+/// The provider's conversion webhook does not run here, so v1beta2 keeps its status only as the stored version.
+fn hetzner_status(server: &Server) {
+    let store = |index, stored| json!({"op": "replace", "path": format!("/spec/versions/{index}/storage"), "value": stored});
+    let crd = HETZNER_HOST.replace("v1beta1.", "");
+    server.run(&format!("patch crd {crd} --type=json -p {}", json!([store(0, false), store(1, true)])));
+    let version = format!("{INFRASTRUCTURE}/v1beta2");
+    server.create(&object(&version, "HetznerBareMetalHost", "new", json!({"serverID": 321})));
+    let target = format!("{} new", HETZNER_HOST.replace("v1beta1", "v1beta2"));
+    let status = |status| patch(&format!("{target} --subresource=status"), json!({"status": status}));
+    super::eventually("v1beta2 to be stored", || {
+        server.run(&status(json!({"provisioningState": "provisioned"})));
+        server.run(&format!("get {target} -o jsonpath={{.status.provisioningState}}")) == "provisioned"
+    });
+    server.run(&status(json!({"rebooted": true})));
+    for wipe in
+        [json!({"provisioningState": "deprovisioning"}), json!({"provisioningState": null}), Value::Null]
+    {
+        server.refuses(&status(wipe), PROTECTED);
+    }
+    needs_approval(server, &status(json!({"provisioningState": "preparing"})));
 }
 
 /// clusterctl replaces the source object's annotations, deletes it and then drops its finalizers.

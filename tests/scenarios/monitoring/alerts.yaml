@@ -15,6 +15,7 @@ tests:
       - {series: 'powerhand_policies_waiting{reason="RateLatched"}', values: 0x60}
       - {series: 'powerhand_hosts_left_off', values: 0x60}
       - {series: 'powerhand_oldest_hold_seconds', values: 0x60}
+      - {series: 'powerhand_power_on_wait_seconds', values: 30x60}
     promql_expr_test:
       - expr: &firing count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 45m
@@ -115,6 +116,20 @@ tests:
         eval_time: 5m
         exp_samples:
           - {labels: '{alertname="PowerhandHostLeftOff"}', value: 1}
+
+  - name: a power-on waits for over 15 minutes, on a reason that should pass by itself
+    interval: 1m
+    input_series:
+      - {series: 'powerhand_leader{pod="a"}', values: 1x60}
+      - {series: 'powerhand_hosts_waiting{reason="NotChecked"}', values: 1x20}
+      - {series: 'powerhand_power_on_wait_seconds', values: 0+60x20 0x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 15m, exp_samples: []}
+      - expr: *firing
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{alertname="PowerhandPowerOnOverdue"}', value: 1}
+      - {expr: *firing, eval_time: 25m, exp_samples: []}
 
   - name: unarmed for longer than a BMC's restart
     interval: 1m

@@ -5,8 +5,8 @@ mod scrape;
 
 use powerhand::{
     api::BareMetalHost,
-    mock::Protocol,
-    model::{HostState, Reason, names::HOLD},
+    mock::{Protocol, RobotQuota, Write},
+    model::{HostState, Reason, Step, names::HOLD},
 };
 use serde_json::json;
 
@@ -19,6 +19,7 @@ scenarios!(
     each_host_that_needs_a_person_shows_in_a_gauge,
     a_storm_and_a_latch_show_for_the_policy,
     a_hold_keeps_its_age_over_a_restart,
+    a_power_on_that_waits_for_a_robot_quota_which_others_spent_is_timed_and_explained,
 );
 
 async fn a_repair_is_counted_once_by_two_replicas(world: &mut World) {
@@ -136,6 +137,36 @@ async fn a_hold_keeps_its_age_over_a_restart(world: &mut World) {
 
     world.admin.annotate::<BareMetalHost>("node-1", HOLD, None).await.unwrap();
     Scrape::when(controller, AGE, |age| age == 0.0).await;
+}
+
+async fn a_power_on_that_waits_for_a_robot_quota_which_others_spent_is_timed_and_explained(
+    world: &mut World,
+) {
+    const WAIT: &str = "powerhand_power_on_wait_seconds";
+    world.protocol = Protocol::Robot;
+    world.start(1, json!({"repair": {"backoff": {"initial": "1h", "max": "1h"}}})).await;
+    let (controller, robot) = (world.controller.as_ref().unwrap(), world.robot().unwrap());
+    world.machine("node-1").hang();
+    world.until_step("node-1", Step::BackOff).await;
+    world.pass(5).await;
+    assert_eq!(Scrape::of(controller).await.sum(WAIT), Some(0.0), "a backoff is no delay");
+
+    let now = world.machine("node-1").clock().now();
+    robot.state().requests.insert(RobotQuota::ResetRead, vec![now; 500]);
+    world.change_policy(json!({"repair": {"backoff": {"max": "1s"}}})).await;
+
+    let scrape = Scrape::when(controller, WAIT, |seconds| seconds > 90.0).await;
+    assert_eq!(scrape.sum(r#"powerhand_robot_quota_used_ratio{quota="Status"}"#), Some(1.0));
+    assert_eq!(world.writes("node-1"), [Write::ForceOff]);
+    let waiting = world.host("node-1").waiting;
+    assert!(waiting.iter().any(|wait| wait.message.contains("--node-monitor-period=60s")), "{waiting:?}");
+    let doctor = world.try_powerhand(&["doctor"]).await.stdout;
+    assert!(doctor.contains("FAIL  robot") && doctor.contains("--node-monitor-period=60s"), "{doctor}");
+
+    robot.state().requests.remove(&RobotQuota::ResetRead);
+    world.until_repaired("node-1").await;
+    assert_eq!(world.writes("node-1"), [Write::ForceOff, Write::On]);
+    Scrape::when(controller, WAIT, |seconds| seconds == 0.0).await;
 }
 
 async fn promtool_finds_no_fault_in_a_scrape(world: &mut World) {

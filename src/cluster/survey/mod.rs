@@ -1,6 +1,8 @@
 //! One read of all that `doctor` asks about. It stores nothing.
 
-use std::{fmt::Debug, time::Duration};
+mod neighbours;
+
+use std::time::Duration;
 
 use futures::{TryFutureExt, future::try_join_all};
 use k8s_openapi::api::{
@@ -12,29 +14,23 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api,
-    api::{ApiResource, ListParams, ObjectMeta, PartialObjectMeta, PostParams},
-    core::GroupVersionKind,
+    api::{ListParams, ObjectMeta, PartialObjectMeta, PostParams},
 };
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{
-    Cluster, Error, call, found,
-    objects::pages,
-    wire::{Skipped, Wire, meta},
-};
+pub use self::neighbours::{CloudController, HealthCheck, ListedMachine};
+use super::{Cluster, Error, GuardFault, call, found, objects::pages};
 use crate::{
     api,
-    model::{Host, Meta, Node, Policy, Selector, names},
+    model::{Host, Node, Policy, names},
 };
 
 /// The name of the Deployment and of its ServiceAccount.
 const CONTROLLER: &str = "powerhand";
 const APPROVAL_BINDING: &str = "powerhand-approval";
-const SHIPPED_RBAC: &str = include_str!("../../deploy/base/controller-rbac.yaml");
+const SHIPPED_RBAC: &str = include_str!("../../../deploy/base/controller-rbac.yaml");
 /// Their metadata is small, and there may be 150,000.
 const PODS_IN_PAGE: u32 = 5000;
-const BETAS: &[&str] = &["v1beta2", "v1beta1"];
 
 /// Something that the user may not be allowed to read.
 pub type Seen<T> = Result<T, Error>;
@@ -59,44 +55,20 @@ pub struct Survey {
     pub leader_silent_for: Seen<Option<Duration>>,
     /// The Deployment's ready replicas.
     pub ready_replicas: Seen<i32>,
-    /// Whether the guard is installed.
-    pub guard_installed: Seen<bool>,
+    /// What is wrong with the guard, if anything.
+    pub guard_fault: Seen<Option<GuardFault>>,
     /// Protected Metal3 and Hetzner hosts whose approval stands.
     pub standing_approvals: Seen<Vec<String>>,
     /// medik8s's health checks.
     pub node_health_checks: Seen<Vec<HealthCheck>>,
-    /// Cluster API's health checks, and the Machines that they apply to.
-    pub machine_health_checks: Seen<(Vec<HealthCheck>, Vec<Meta>)>,
+    /// Cluster API's health checks.
+    pub machine_health_checks: Seen<Vec<HealthCheck>>,
+    /// Cluster API's Machines, of every cluster that it manages from here.
+    pub machines: Seen<Vec<ListedMachine>>,
+    /// Hetzner's cloud controllers that use Robot.
+    pub cloud_controllers: Seen<Vec<CloudController>>,
     /// Pods on a node that have no controller.
     pub bare_pods: Seen<Vec<String>>,
-}
-
-/// A NodeHealthCheck or MachineHealthCheck.
-pub struct HealthCheck {
-    /// Its name, or `namespace/name`.
-    pub name: String,
-    /// The Nodes or Machines that it watches.
-    pub selector: Selector,
-    /// Every repair that it asks for is ours.
-    pub hands_over: bool,
-}
-
-impl HealthCheck {
-    fn read((meta, spec): (Meta, Value)) -> Self {
-        // One that cannot be read counts as selecting everything.
-        let mut selector: Selector = serde_json::from_value(spec["selector"].clone()).unwrap_or_default();
-        if let Some(cluster) = spec["clusterName"].as_str() {
-            selector.match_labels.insert("cluster.x-k8s.io/cluster-name".into(), cluster.into());
-        }
-        let steps = spec["escalatingRemediations"].as_array().into_iter().flatten();
-        let templates = steps.chain([&spec]).map(|step| &step["remediationTemplate"]);
-        let kinds: Vec<&str> = templates
-            .chain([&spec["remediation"]["templateRef"]])
-            .filter_map(|to| to["kind"].as_str())
-            .collect();
-        let hands_over = !kinds.is_empty() && kinds.iter().all(|kind| *kind == "PowerRemediationTemplate");
-        Self { name: meta.name, selector, hands_over }
-    }
 }
 
 impl Cluster {
@@ -129,6 +101,8 @@ impl Cluster {
             standing,
             of_nodes,
             of_machines,
+            machines,
+            cloud_controllers,
             pods,
         ) = tokio::join!(
             fleet,
@@ -138,10 +112,12 @@ impl Cluster {
             // Timed at once, since the lists may take minutes.
             self.leader_lease(namespace).map_ok(|lease| lease.silent_for()),
             call(|| "read the controller's Deployment".into(), deployments.get_opt(CONTROLLER)),
-            self.has_guard(),
+            self.guard_fault(),
             self.standing_approvals(),
-            self.foreign("remediation.medik8s.io", &["v1alpha1"], "NodeHealthCheck", ""),
+            self.node_health_checks(),
             self.machine_health_checks(),
+            self.machines(),
+            self.cloud_controllers(),
             self.bare_pods(),
         );
         let (hosts, policies, nodes) = fleet?;
@@ -156,10 +132,12 @@ impl Cluster {
             leader_silent_for,
             ready_replicas: deployment
                 .map(|found| found.and_then(|it| it.status?.ready_replicas).unwrap_or(0)),
-            guard_installed: guard,
+            guard_fault: guard,
             standing_approvals: standing,
-            node_health_checks: of_nodes.map(|checks| checks.into_iter().map(HealthCheck::read).collect()),
+            node_health_checks: of_nodes,
             machine_health_checks: of_machines,
+            machines,
+            cloud_controllers,
             bare_pods: pods,
         })
     }
@@ -202,57 +180,6 @@ impl Cluster {
         Ok(answer.status.is_some_and(|status| status.allowed))
     }
 
-    /// Another project's objects that have `labels`, in the first of `versions` that is served.
-    async fn foreign<Spec: Clone + Debug + Default + DeserializeOwned>(
-        &self,
-        group: &str,
-        versions: &[&str],
-        kind: &str,
-        labels: &str,
-    ) -> Seen<Vec<(Meta, Spec)>> {
-        let keep = |wire: Wire<Spec, Skipped>| {
-            let name = path(&wire.metadata);
-            let is_read = |key: &str| [names::APPROVE_REPROVISION, names::SKIP_REMEDIATION].contains(&key);
-            Some((Meta { name, ..meta(wire.metadata, is_read) }, wire.spec))
-        };
-        for version in versions {
-            let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-            let (api, params) =
-                (Api::all_with(self.client.clone(), &resource), ListParams::default().labels(labels));
-            if let Some(objects) = found(pages(api, &resource.plural, params, keep).await)? {
-                return Ok(objects);
-            }
-        }
-        Ok(Vec::new())
-    }
-
-    async fn machine_health_checks(&self) -> Seen<(Vec<HealthCheck>, Vec<Meta>)> {
-        let (checks, machines) = tokio::try_join!(
-            self.foreign("cluster.x-k8s.io", BETAS, "MachineHealthCheck", ""),
-            self.foreign::<Skipped>("cluster.x-k8s.io", BETAS, "Machine", ""),
-        )?;
-        Ok((
-            checks.into_iter().map(HealthCheck::read).collect(),
-            machines.into_iter().map(|(meta, _)| meta).collect(),
-        ))
-    }
-
-    async fn standing_approvals(&self) -> Seen<Vec<String>> {
-        let protected = format!("{}=true", names::PROTECTED);
-        let (metal3, hetzner) = tokio::try_join!(
-            self.foreign::<Skipped>("metal3.io", &["v1alpha1"], "BareMetalHost", &protected),
-            self.foreign("infrastructure.cluster.x-k8s.io", BETAS, "HetznerBareMetalHost", &protected),
-        )?;
-        let stands = |meta: &Meta| meta.annotations.get(names::APPROVE_REPROVISION) == Some(&meta.uid);
-        Ok(metal3
-            .into_iter()
-            .chain(hetzner)
-            .map(|(meta, _)| meta)
-            .filter(stands)
-            .map(|meta| meta.name)
-            .collect())
-    }
-
     async fn bare_pods(&self) -> Seen<Vec<String>> {
         let running = ListParams::default()
             .fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed")
@@ -283,23 +210,29 @@ fn shipped_rights(namespace: &str) -> Vec<(String, ResourceAttributes)> {
         let namespace = role.metadata.namespace.map(|own| own.replace(names::NAMESPACE, namespace));
         let place = namespace.as_ref().map(|namespace| format!(" in {namespace}")).unwrap_or_default();
         for rule in role.rules.unwrap_or_default() {
+            // A rule that names no object is checked once, for all of them.
+            let names =
+                rule.resource_names.as_ref().map_or(vec![None], |names| names.iter().map(Some).collect());
             for (path, verb) in rule
                 .resources
                 .iter()
                 .flatten()
                 .flat_map(|path| rule.verbs.iter().map(move |verb| (path, verb)))
             {
-                let mut parts = path.split('/').map(String::from);
-                let right = ResourceAttributes {
-                    group: rule.api_groups.iter().flatten().next().cloned(),
-                    resource: parts.next(),
-                    subresource: parts.next(),
-                    name: rule.resource_names.iter().flatten().next().cloned(),
-                    namespace: namespace.clone(),
-                    verb: Some(verb.clone()),
-                    ..ResourceAttributes::default()
-                };
-                rights.push((format!("{verb} {path}{place}"), right));
+                for name in &names {
+                    let mut parts = path.split('/').map(String::from);
+                    let right = ResourceAttributes {
+                        group: rule.api_groups.iter().flatten().next().cloned(),
+                        resource: parts.next(),
+                        subresource: parts.next(),
+                        name: name.cloned(),
+                        namespace: namespace.clone(),
+                        verb: Some(verb.clone()),
+                        ..ResourceAttributes::default()
+                    };
+                    let name = name.map(|name| format!(" {name}")).unwrap_or_default();
+                    rights.push((format!("{verb} {path}{name}{place}"), right));
+                }
             }
         }
     }
