@@ -40,15 +40,14 @@ spec:
         # Replace a lost replica after one minute, not five.
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
       securityContext:
+        # No runAsUser: the image names its user, and OpenShift refuses a UID that it did not choose.
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: powerhand
           image: powerhand
           imagePullPolicy: IfNotPresent
-          args: [run, --namespace, powerhand-system, --listen, "0.0.0.0:8080", --pod-uid, $(POD_UID)]
+          args: [run, --namespace, powerhand-system, --listen, ":8080", --pod-uid, $(POD_UID)]
           env:
             - name: NODE_NAME
               valueFrom:

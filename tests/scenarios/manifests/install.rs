@@ -68,6 +68,12 @@ fn kustomize_and_helm_install_upgrade_and_remove_the_same_objects() {
     let pod = admit_pod(&server, "powerhand-system");
     let container = &pod["spec"]["containers"][0];
     assert_eq!(container["securityContext"]["readOnlyRootFilesystem"], true);
+    // OpenShift's restricted-v2 refuses IDs outside the range that it gives the namespace.
+    for context in [&pod["spec"]["securityContext"], &container["securityContext"]] {
+        for id in ["runAsUser", "runAsGroup", "fsGroup"] {
+            assert_eq!(context[id], Value::Null, "{id}");
+        }
+    }
     assert_eq!(container["image"], concat!("powerhand:", env!("CARGO_PKG_VERSION")));
 
     // As an older version would have left them.
@@ -100,16 +106,7 @@ fn kustomize_and_helm_install_upgrade_and_remove_the_same_objects() {
     assert_eq!(container["image"], "mine:v2");
     assert_eq!(
         container["args"],
-        json!([
-            "run",
-            "--namespace",
-            "fencing",
-            "--listen",
-            "0.0.0.0:8080",
-            "--pod-uid",
-            "$(POD_UID)",
-            "--help"
-        ])
+        json!(["run", "--namespace", "fencing", "--listen", ":8080", "--pod-uid", "$(POD_UID)", "--help"])
     );
     assert_eq!(
         container["resources"],
