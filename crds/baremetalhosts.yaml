@@ -445,6 +445,15 @@ spec:
                         nullable: true
                         type: string
                     type: object
+                  moving:
+                    additionalProperties:
+                      items:
+                        type: string
+                      type: array
+                    description: >-
+                      The UIDs of the pods that this step moves, by workload. Later pods of those
+                      workloads are replacements.
+                    type: object
                   name:
                     description: The PowerAction's name.
                     type: string
@@ -565,6 +574,35 @@ spec:
                       A digest of the spec's addresses and identity, and the Node's UID. A change to
                       any needs new evidence.
                     type: string
+                  fallback:
+                    description: >-
+                      What fallbackBmc must report, where it knows the same machine by another
+                      identity.
+                    nullable: true
+                    properties:
+                      addresses:
+                        description: The machine's IP addresses. An IPv6 network is written `2001:db8:1::/64`.
+                        items:
+                          type: string
+                        type: array
+                      providerIds:
+                        description: The provider IDs that a Node on this machine may have.
+                        items:
+                          type: string
+                        type: array
+                      serial:
+                        description: The serial number.
+                        nullable: true
+                        type: string
+                      sku:
+                        description: The SKU, where Dell keeps the service tag.
+                        nullable: true
+                        type: string
+                      uuid:
+                        description: The system UUID, as reported.
+                        nullable: true
+                        type: string
+                    type: object
                   identity:
                     description: What the BMC reported, and must report before every command.
                     properties:
@@ -828,6 +866,11 @@ spec:
                   basis:
                     description: Which BMC and which version of the Secret. It says nothing about the password.
                     type: string
+                  earlier:
+                    description: How often it was refused before that. Each refusal lengthens the pause.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
                 required:
                 - at
                 - basis
@@ -943,6 +986,11 @@ spec:
                 description: It is back, and does not count as available yet.
                 nullable: true
                 properties:
+                  byItself:
+                    description: >-
+                      It came back with no action of ours. We do not know which pods were Ready
+                      before, so none is waited for.
+                    type: boolean
                   excused:
                     description: Workloads that were not Ready before, and are not waited for.
                     items:

@@ -101,6 +101,10 @@ impl Bmcs {
 
     /// The host's BMC, opened anew if its settings or Secrets have changed.
     pub(super) async fn open(&self, target: &Target) -> Result<Arc<Bmc>, BmcFault> {
+        self.handle(target).await.inspect(|bmc| bmc.set_arming(target.arming.as_deref()))
+    }
+
+    async fn handle(&self, target: &Target) -> Result<Arc<Bmc>, BmcFault> {
         let now = self.clock.now();
         let (last, fits) = match self.state().handles.get(&target.host) {
             // A read that has queued for long must not bring older settings back.

@@ -167,9 +167,7 @@ impl Executor {
             Effect::Read(target, purpose) => boxed! { self.read(&target, purpose).await; },
             Effect::ReadEventLog(target, action) => boxed! { self.read_event_log(&target, action).await; },
             Effect::Power(order) => boxed! { self.power(&order).await?; },
-            Effect::ArmInstaller(target, identity, approval) => {
-                boxed! { self.arm_installer(&target, &identity, &approval).await?; }
-            }
+            Effect::ArmInstaller(order) => boxed! { self.arm_installer(&order).await?; },
             Effect::ClearInstaller(target, identity, method) => {
                 boxed! { self.clear_installer(&target, &identity, method).await; }
             }
@@ -285,10 +283,14 @@ impl Executor {
             self.report(Event::Lease(Change::Written(Box::new(lease))));
             Ok(unmoved)
         };
+        let action = async {
+            let Some(premise) = &premises.action else { return Ok(true) };
+            Ok(premise.holds(&self.reread::<Action>(premise.name()).await?.meta))
+        };
         let holds = tokio::try_join!(
             self.is_unchanged::<Host>(premises.host.as_ref()),
             self.is_unchanged::<Policy>(premises.policy.as_ref()),
-            self.is_unchanged::<Action>(premises.action.as_ref()),
+            action,
             node,
             lease,
         )?;

@@ -1,6 +1,8 @@
 //! The effects that talk to a BMC.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
 
 use super::{
     execute::{Executor, Outcome, Setback},
@@ -8,27 +10,56 @@ use super::{
 };
 use crate::{
     bmc::Bmc,
-    model::{Approval, BmcFault, FaultKind, Host, Identity, InstallMethod, Power, Purpose, Reading, elapsed},
+    model::{BmcFault, FaultKind, Host, Identity, InstallMethod, Purpose, Reading, elapsed},
     observe::{News, Seen, Sent},
-    plan::{Order, SEND_WITHIN, Target},
+    plan::{InstallOrder, Order, SEND_WITHIN, Target},
 };
 
+/// How often the cluster is read again while an installer is being armed.
+const CONFIRM_PACE: Duration = Duration::from_secs(2);
+
 impl Executor {
-    /// Reads a BMC, and reports the answer or the fault.
-    pub(super) async fn read(&self, target: &Target, purpose: Purpose) -> Option<(Arc<Bmc>, Reading)> {
+    /// Opens a host's BMC. A failure is reported as that of a read.
+    async fn open(&self, target: &Target, purpose: Purpose) -> Option<Arc<Bmc>> {
         let at = self.clock.now();
-        let read = async {
-            let bmc = self.bmcs.open(target).await?;
-            let reading = self.bmcs.metrics.tallies.time(&bmc, Call::Read, bmc.read(purpose)).await?;
-            Ok::<_, BmcFault>((bmc, reading))
-        };
-        let result = read.await;
-        let value = result.as_ref().map(|(_, reading)| Box::new(reading.clone())).map_err(Clone::clone);
-        if let Err(fault) = &value {
+        self.bmcs
+            .open(target)
+            .await
+            .map_err(|fault| self.report_reading(target, purpose, at, Err(fault)))
+            .ok()
+    }
+
+    fn report_reading(
+        &self,
+        target: &Target,
+        purpose: Purpose,
+        at: Timestamp,
+        result: Result<Reading, BmcFault>,
+    ) {
+        if let Err(fault) = &result {
             tracing::debug!(host = target.host, "{fault}");
         }
-        self.learn(&target.host, News::Read { epoch: target.epoch, purpose, reading: Seen { at, value } });
+        let reading = Seen { at, value: result.map(Box::new) };
+        self.learn(&target.host, News::Read { epoch: target.epoch, purpose, reading });
+    }
+
+    /// Makes `read`, and reports the answer or the fault.
+    async fn observe(
+        &self,
+        (target, bmc): (&Target, &Bmc),
+        purpose: Purpose,
+        read: impl Future<Output = Result<Reading, BmcFault>>,
+    ) -> Option<Reading> {
+        let at = self.clock.now();
+        let result = self.bmcs.metrics.tallies.time(bmc, Call::Read, read).await;
+        self.report_reading(target, purpose, at, result.clone());
         result.ok()
+    }
+
+    pub(super) async fn read(&self, target: &Target, purpose: Purpose) {
+        if let Some(bmc) = self.open(target, purpose).await {
+            self.observe((target, &bmc), purpose, bmc.read(purpose)).await;
+        }
     }
 
     pub(super) async fn read_event_log(&self, target: &Target, action: String) {
@@ -41,13 +72,15 @@ impl Executor {
 
     /// Checks the machine, checks the cluster, stores the intent, and only then sends, once.
     pub(super) async fn power(&self, order: &Order) -> Outcome {
-        let read = self.read(&order.target, order.purpose()).await;
-        let (bmc, _) = read.filter(|(_, reading)| order.accepts(reading)).ok_or(Setback::Stale)?;
-        let mut intended = self.clock.now();
-        if order.stored.is_some() {
+        let (target, purpose) = (&order.target, order.purpose());
+        let bmc = self.open(target, purpose).await.ok_or(Setback::Stale)?;
+        let turn = bmc.reserve().await;
+        let reading = self.observe((target, &bmc), purpose, turn.read(purpose)).await;
+        reading.filter(|reading| order.accepts(reading)).ok_or(Setback::Stale)?;
+        if order.stored.is_some() || order.premises.host.is_some() {
             self.confirm(&order.premises).await?;
-            intended = self.clock.now();
         }
+        let intended = self.clock.now();
         let mut may_send = true;
         if let Some((host, status, notice)) = order.intend(intended) {
             self.write_status::<Host>(&host, &status).await?;
@@ -55,46 +88,62 @@ impl Executor {
             may_send = self.election.leads() && elapsed(intended, self.clock.now()) < SEND_WITHIN;
         } else {
             tracing::warn!(
-                host = order.target.host,
-                "the API server is lost; turning this control-plane host on again"
+                host = target.host,
+                "nothing can be stored in the cluster; turning this host on again"
             );
         }
         let result = match may_send {
-            true => self.bmcs.metrics.tallies.time(&bmc, Call::Command, bmc.send(order.command)).await,
+            true => self.bmcs.metrics.tallies.time(&bmc, Call::Command, turn.send(order.command)).await,
             false => Err(BmcFault::new(
                 FaultKind::Busy(None),
                 "it was not sent, as storing its intent took too long",
             )),
         };
         if let Err(fault) = &result {
-            tracing::warn!(host = order.target.host, command = ?order.command, "{fault}");
+            tracing::warn!(host = target.host, command = ?order.command, "{fault}");
         }
         let sent = Sent { command: order.command, action: order.action.clone(), intended, result };
-        self.learn(&order.target.host, News::Sent(sent));
+        self.learn(&target.host, News::Sent(sent));
         Ok(())
     }
 
-    pub(super) async fn arm_installer(
-        &self,
-        target: &Target,
-        identity: &Identity,
-        approval: &Approval,
-    ) -> Outcome {
-        let is_ready = |reading: &Reading| identity.is_still(&reading.identity) && reading.power != Power::On;
-        let read = self.read(target, Purpose::Power).await;
-        let (bmc, _) =
-            read.filter(|(_, reading)| is_ready(reading) && self.election.leads()).ok_or(Setback::Stale)?;
-        self.learn(&target.host, News::Installer(bmc.arm_installer(approval).await.map(|()| true)));
+    /// Checks the machine and the cluster, and arms the installer for as long as the cluster agrees.
+    pub(super) async fn arm_installer(&self, order: &InstallOrder) -> Outcome {
+        let target = &order.target;
+        let bmc = self.open(target, Purpose::Power).await.ok_or(Setback::Stale)?;
+        let turn = bmc.reserve().await;
+        let reading = self.observe((target, &bmc), Purpose::Power, turn.read_by_primary()).await;
+        reading.filter(|reading| order.accepts(reading)).ok_or(Setback::Stale)?;
+        self.confirm(&order.premises).await?;
+        if self.clock.now() >= order.begin_by {
+            return Err(Setback::Stale);
+        }
+        let interruption = async {
+            loop {
+                self.clock.sleep(CONFIRM_PACE).await;
+                if self.clock.now() >= order.end_by {
+                    break "the BMC took too long";
+                } else if self.confirm(&order.premises).await.is_err() {
+                    break "it was stopped, as the host, its policy or its action changed or could not be read";
+                }
+            }
+        };
+        let result = tokio::select! {
+            result = turn.arm_installer(&order.approval) => result.map(|()| true),
+            why = interruption => Err(BmcFault::new(FaultKind::OutcomeUnknown, why)),
+        };
+        self.learn(&target.host, News::Installer(result));
         Ok(())
     }
 
     pub(super) async fn clear_installer(&self, target: &Target, identity: &Identity, method: InstallMethod) {
         let clear = async {
             let bmc = self.bmcs.open(target).await?;
-            if !identity.is_still(&bmc.read(Purpose::Power).await?.identity) {
+            let turn = bmc.reserve().await;
+            if !identity.is_still(&turn.read_by_primary().await?.identity) {
                 return Err(BmcFault::new(FaultKind::Unsupported, "its BMC stands for another machine now"));
             }
-            bmc.clear_installer(method).await
+            turn.clear_installer(method).await
         };
         self.learn(&target.host, News::Installer(clear.await.map(|()| false)));
     }

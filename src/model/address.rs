@@ -142,6 +142,15 @@ fn ipmi(rest: &str) -> Result<Address, AddressError> {
 }
 
 impl Address {
+    /// The BMC's name or IP address. Robot has none.
+    pub fn host(&self) -> Option<Host> {
+        match self {
+            Self::Redfish { origin, .. } => origin.host().map(|host| host.to_owned()),
+            Self::Ipmi { host, .. } => Some(host.clone()),
+            Self::Hetzner { .. } => None,
+        }
+    }
+
     /// What counts failed logins: one BMC, or all of Robot.
     pub fn login_scope(&self) -> String {
         match self {

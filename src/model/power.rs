@@ -86,6 +86,8 @@ pub struct Reading {
     pub used_alternate: bool,
     /// The answer came through `fallbackBmc`.
     pub used_fallback: bool,
+    /// The machine that `fallbackBmc` stands for, where a check has asked both ways.
+    pub fallback: Option<Box<Result<Identity, BmcFault>>>,
 }
 
 /// What bears on starting the machine.

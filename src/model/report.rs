@@ -8,6 +8,8 @@ use super::Truth;
 
 /// The host condition that says whether it could be fenced now.
 pub const ARMED: &str = "Armed";
+/// The host condition that says whether its fallbackBmc can be used.
+pub const FALLBACK: &str = "FallbackUsable";
 /// The host condition that is present during a hold, and so says when that began.
 pub const HELD: &str = "Held";
 /// The host condition that says whether the guard covers it.

@@ -149,8 +149,18 @@ impl Hardware {
 pub struct Arming {
     /// What the BMC reported, and must report before every command.
     pub identity: Identity,
+    /// What fallbackBmc must report, where it knows the same machine by another identity.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fallback: Option<Box<Identity>>,
     /// A digest of the spec's addresses and identity, and the Node's UID. A change to any needs new evidence.
     pub basis: String,
+}
+
+impl Arming {
+    /// Whether a fallback that reports `identity` answers for this machine.
+    pub fn accepts_from_fallback(&self, identity: &Identity) -> bool {
+        self.fallback.as_deref().into_iter().chain([&self.identity]).any(|known| known.is_still(identity))
+    }
 }
 
 /// One boot of a Node.
@@ -170,7 +180,7 @@ pub struct Boot {
 }
 
 /// A host that is back.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Settling {
     /// Since when it has been healthy.
@@ -179,6 +189,9 @@ pub struct Settling {
     /// Workloads that were not Ready before, and are not waited for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub excused: Vec<String>,
+    /// It came back with no action of ours. We do not know which pods were Ready before, so none is waited for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by_itself: bool,
 }
 
 /// A refused login.
@@ -187,6 +200,9 @@ pub struct Settling {
 pub struct RefusedLogin {
     /// When.
     pub at: Timestamp,
+    /// How often it was refused before that. Each refusal lengthens the pause.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier: u32,
     /// Which BMC and which version of the Secret. It says nothing about the password.
     pub basis: String,
 }

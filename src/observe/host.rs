@@ -62,7 +62,13 @@ pub struct BmcNotes {
     pub deferred: Option<Seen<Purpose>>,
     /// Whether the account may control power, where the BMC shows it.
     pub may_control: Option<bool>,
-    /// The last read of what would happen at the next boot.
+    /// What the primary way and the fallback reported when both were last asked.
+    pub fallback: Option<Box<(Identity, Result<Identity, BmcFault>)>>,
+    /// How long the last read of its power took.
+    pub read_time: Duration,
+    /// How long the last read of the next boot took.
+    pub boot_read_time: Duration,
+    /// The last read of what would happen at the next boot, and when it ended.
     pub next_boot: Option<Box<Seen<Result<NextBoot, BmcFault>>>>,
     /// Whether it was running a firmware job, and when the last look for one ended.
     pub firmware_job: Option<Seen<bool>>,
@@ -153,6 +159,7 @@ impl HostNotes {
     pub(super) fn renew_access(&mut self) {
         self.epoch = self.epoch.wrapping_add(1);
         (self.bmc.unchecked, self.bmc.asked, self.bmc.deferred) = (true, None, None);
+        self.bmc.fallback = None;
         self.bmc.fault.take_if(|fault| fault.kind == FaultKind::LoginRefused);
     }
 
@@ -193,7 +200,7 @@ impl HostNotes {
 
 impl BmcNotes {
     fn see(&mut self, purpose: Purpose, read: Seen<Result<Box<Reading>, BmcFault>>, now: Timestamp) -> bool {
-        let Seen { at, value } = read;
+        let Seen { at, mut value } = read;
         if let Err(BmcFault { kind: FaultKind::Deferred(wait), .. }) = value {
             self.deferred = Some(Seen { at: later(now, wait), value: purpose });
             return false;
@@ -203,11 +210,11 @@ impl BmcNotes {
             Purpose::Enrol | Purpose::Routine => (self.checked, self.unchecked) = (Some(now), false),
             Purpose::Boot => {
                 let value = value.as_ref().map(|reading| reading.next_boot.clone().unwrap_or_default());
-                // A failure can take so long that it would be out of date on arrival, and never be shown.
-                let at = if value.is_ok() { at } else { now };
-                let run = self.boot_failures.filter(|(_, last)| elapsed(*last, now) < RUN_GAP);
+                let run = self.boot_failures.filter(|(_, last)| elapsed(*last, at) < RUN_GAP);
                 self.boot_failures = value.is_err().then(|| (run.map_or(now, |(first, _)| first), now));
-                self.next_boot = Some(Box::new(Seen { at, value: value.map_err(Clone::clone) }));
+                // Dated from the question, a slow BMC's answer would be out of date on arrival.
+                self.next_boot = Some(Box::new(Seen { at: now, value: value.map_err(Clone::clone) }));
+                self.boot_read_time = elapsed(at, now);
             }
             Purpose::Firmware => {
                 // A job that we have seen counts until a read says otherwise.
@@ -215,7 +222,12 @@ impl BmcNotes {
                 let value = value.as_ref().map_or(known, |reading| reading.firmware_job);
                 self.firmware_job = Some(Seen { at: now, value });
             }
-            Purpose::Power => {}
+            Purpose::Power => self.read_time = elapsed(at, now),
+        }
+        if let Ok(reading) = &mut value
+            && let Some(found) = reading.fallback.take()
+        {
+            self.fallback = Some(Box::new((reading.identity.clone(), *found)));
         }
         match value {
             Ok(reading) if self.reading.as_ref().is_some_and(|last| last.at > at) => {

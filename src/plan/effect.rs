@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 
 use jiff::Timestamp;
 
-use super::Order;
+use super::{InstallOrder, Order};
 use crate::{
     model::{
-        ActionSpec, ActionStatus, Approval, Command, HostSpec, HostStatus, Identity, InstallMethod,
-        MachineId, Meta, Metal3Hold, Milestone, Node, Pod, PolicyStatus, Purpose, RemediationStatus,
+        ActionSpec, ActionStatus, Arming, Command, HostSpec, HostStatus, Identity, InstallMethod, MachineId,
+        Meta, Metal3Hold, Milestone, Node, Pod, PolicyStatus, Purpose, RemediationStatus,
     },
     observe::{Event, Lane, Task},
 };
@@ -51,7 +51,7 @@ pub enum Effect {
     /// Send a power command.
     Power(Box<Order>),
     /// Make the next boot of this machine start its installer.
-    ArmInstaller(Box<Target>, Box<Identity>, Box<Approval>),
+    ArmInstaller(Box<InstallOrder>),
     /// Undo that, on this machine.
     ClearInstaller(Box<Target>, Box<Identity>, InstallMethod),
     /// For this host, put our annotation on its Metal3 host, or take it off.
@@ -108,6 +108,8 @@ pub struct Target {
     pub spec: HostSpec,
     /// Which machine to pick, where a BMC has several.
     pub expected: Option<MachineId>,
+    /// What it is armed for, if it has a fallback that must be held to that.
+    pub arming: Option<Box<Arming>>,
     /// The Secret's alternate password worked last time.
     pub prefer_alternate: bool,
     /// We owe it a boot, so if its Secret has gone, the login that we had is still used.
@@ -122,11 +124,42 @@ pub struct Premises {
     /// The policy.
     pub policy: Option<Version>,
     /// The action.
-    pub action: Option<Version>,
+    pub action: Option<ActionPremise>,
     /// The Node, which must keep its boot ID, conditions and cordon.
     pub node: Option<Box<Node>>,
     /// The renew time of that Node's Lease, which must not have moved. Empty if it has none.
     pub lease: Option<String>,
+}
+
+/// What must still be so of an action.
+#[derive(Clone, Debug)]
+pub enum ActionPremise {
+    /// It is about to start, and must be as it was.
+    Unchanged(Version),
+    /// It is running, so its status changes, but it must not have been deleted.
+    NotDeleted(Version),
+}
+
+impl From<&Meta> for ActionPremise {
+    fn from(meta: &Meta) -> Self {
+        Self::Unchanged(meta.into())
+    }
+}
+
+impl ActionPremise {
+    /// The action's name.
+    pub fn name(&self) -> &str {
+        let (Self::Unchanged(action) | Self::NotDeleted(action)) = self;
+        &action.name
+    }
+
+    /// Whether it holds for the action as just read.
+    pub fn holds(&self, fresh: &Meta) -> bool {
+        match self {
+            Self::Unchanged(expected) => *expected == fresh.into(),
+            Self::NotDeleted(expected) => expected.uid == fresh.uid && fresh.deleted.is_none(),
+        }
+    }
 }
 
 impl Premises {
@@ -190,7 +223,8 @@ impl Effect {
             Self::Mark(host, _) | Self::Evict(host, ..) | Self::HoldMetal3(host, _) => (Lane::Host, host),
             Self::Evacuate(evacuation) => (Lane::Host, &evacuation.host),
             Self::Power(order) => (Lane::Host, &order.target.host),
-            Self::ArmInstaller(target, ..) | Self::ClearInstaller(target, ..) => (Lane::Host, &target.host),
+            Self::ArmInstaller(order) => (Lane::Host, &order.target.host),
+            Self::ClearInstaller(target, ..) => (Lane::Host, &target.host),
             Self::Request(_, spec) => (Lane::Host, &spec.host),
             Self::Stamp(action) | Self::Record(action, _) | Self::Prune(action) => {
                 (Lane::Action, &action.name)

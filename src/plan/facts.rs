@@ -8,13 +8,11 @@ use super::{time::secs, turn::Turn};
 use crate::{
     model::{
         Address, Answer, Boot, Command, DAY, FaultKind, Hardware, HostStatus, INTENT_DEADLINE, Intent,
-        Milestone, OffBy, Power, Reading, RefusedLogin, digest, elapsed, later,
+        Milestone, OffBy, Power, Reading, RefusedLogin, Settling, digest, elapsed, later, login_pause,
     },
     observe::{Reply, Seen},
 };
 
-/// Longer than the longest lock-out that we know of, which is ten minutes.
-const AFTER_REFUSED_LOGIN: Duration = secs(11 * 60);
 /// An accepted power-off that has done nothing to a live node for this long never will.
 const FORGET_POWER_OFF: Duration = secs(600);
 /// A minute for a power-off to arrive, one for the machine to shut down, and one for a slow BMC to say so.
@@ -48,7 +46,8 @@ fn pull_back(status: &mut HostStatus, now: Timestamp) {
         status.login_refused.as_mut().map(|refusal| &mut refusal.at),
         status.last_automatic_off.as_mut(),
     ];
-    times.into_iter().flatten().for_each(|time| *time = now.min(*time));
+    times.into_iter().flatten().chain(&mut status.recent_boots).for_each(|time| *time = now.min(*time));
+    status.reprovision.iter_mut().for_each(|offer| offer.expires = offer.expires.min(later(now, DAY)));
 }
 
 fn node(turn: &mut Turn<'_>) {
@@ -61,6 +60,10 @@ fn node(turn: &mut Turn<'_>) {
         return (status.node_name, status.boot, status.probed) = (None, None, None);
     };
     if status.boot.as_ref().is_none_or(|boot| boot.id != node.boot_id) {
+        // A quick reboot is over before any incident opens.
+        if status.boot.is_some() && status.action.is_none() {
+            status.settling.get_or_insert(Settling { by_itself: true, ..Settling::default() });
+        }
         status.boot = Some(Boot {
             id: node.boot_id.clone(),
             seen: turn.time.now,
@@ -238,16 +241,21 @@ fn login(turn: &mut Turn<'_>) {
     let own = &mut turn.status.login_refused;
     own.take_if(|own| own.basis != basis || (works && bmc.asked > Some(own.at)));
     if let Some(at) = refused
-        && own.as_ref().is_none_or(|own| elapsed(own.at, at) >= AFTER_REFUSED_LOGIN)
+        && own.as_ref().is_none_or(|own| at >= next_login(own))
     {
-        *own = Some(RefusedLogin { at, basis: basis.clone() });
+        let earlier = own.as_ref().map_or(0, |own| own.earlier.saturating_add(1));
+        *own = Some(RefusedLogin { at, earlier, basis: basis.clone() });
     }
-    let last = turn.fleet.refused_logins.get(&*basis).copied().max(own.as_ref().map(|own| own.at));
+    let next = turn.fleet.refused_logins.get(&*basis).copied().max(own.as_ref().map(next_login));
     // We cannot watch Metal3's Secrets. Once this process has seen the refusal itself, the
     // driver keeps the gate shut, and opens it when the password changes.
     let driver_keeps_gate = turn.case.host.spec.metal3_host.is_some() && bmc.asked.is_some();
-    turn.trust.login_barred =
-        !driver_keeps_gate && last.is_some_and(|at| !time.passed(at, AFTER_REFUSED_LOGIN));
+    turn.trust.login_barred = !driver_keeps_gate && next.is_some_and(|at| !time.reached(at));
+}
+
+/// When a refused login may be tried again: a little after the driver's own pause has ended.
+pub(super) fn next_login(refusal: &RefusedLogin) -> Timestamp {
+    later(refusal.at, login_pause(refusal.earlier.saturating_add(1)) + secs(30))
 }
 
 /// The probe counts only for a node that accepts it while healthy.

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use super::{
     arm::MachineKey,
     bind::{Binding, NodeIndex, bind},
+    facts::next_login,
     judge::{Life, Symptom},
     records::Requests,
     remediation,
@@ -122,7 +123,7 @@ pub(super) struct Fleet<'a> {
     pub(super) requests: Requests<'a>,
     /// The Node that each remediation is for.
     pub(super) remediations: remediation::Index<'a>,
-    /// The last refusal of each login.
+    /// When each refused login may be tried again.
     pub(super) refused_logins: HashMap<&'a str, Timestamp>,
     /// The first two hosts on each Node, and on each machine.
     on_node: HashMap<&'a str, (usize, Option<usize>)>,
@@ -156,8 +157,8 @@ impl<'a> Fleet<'a> {
                 enter(fleet.on_machine.entry(machine), index);
             }
             if let Some(refusal) = &case.host.status.login_refused {
-                let last = fleet.refused_logins.entry(&refusal.basis).or_insert(refusal.at);
-                *last = refusal.at.max(*last);
+                let next = fleet.refused_logins.entry(&refusal.basis).or_default();
+                *next = next_login(refusal).max(*next);
             }
             fleet.cases.push(case);
         }

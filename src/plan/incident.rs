@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::{proof, time::secs, turn::Turn};
-use crate::model::{HostState, Milestone, OffBy, Power, Reason, Truth, go_style, names, some_of};
+use crate::model::{HostState, Milestone, OffBy, Power, Reason, Settling, Truth, go_style, names, some_of};
 
 /// A machine that was back before its Node turned Unknown posts its new boot ID this soon after its first heartbeat.
 const BOOT_ID_LAG: Duration = secs(30);
@@ -85,6 +85,8 @@ pub(super) fn follow(turn: &mut Turn<'_>) {
         status.recent_boots.clear();
         turn.rename_incident();
         turn.announce(Milestone::Resumed, "a person has resumed it, and its counts start again");
+    } else if turn.case.is_in_trouble() && turn.status.action.is_none() {
+        turn.status.settling.get_or_insert(Settling { by_itself: true, ..Settling::default() });
     }
     settle(turn);
 }
@@ -133,7 +135,8 @@ fn settle(turn: &mut Turn<'_>) {
         return;
     }
     if let Some(settling) = &mut turn.status.settling {
-        let (since, excused) = (*settling.since.get_or_insert(now), settling.excused.clone());
+        let since = *settling.since.get_or_insert(now);
+        let Settling { excused, by_itself, .. } = settling.clone();
         let stable_for = case.rules().repair.stable_for.0;
         if !turn.time.passed(since, stable_for) {
             return turn.wait(
@@ -142,14 +145,8 @@ fn settle(turn: &mut Turn<'_>) {
             );
         }
         turn.status.attempts = 0;
-        let pods = case.node().and_then(|node| turn.pods_of(node, since, secs(10)));
-        let Some(pods) = pods else { return turn.wait(Reason::Settling, "its pods are being checked") };
-        let unready =
-            pods.value.iter().filter(|pod| pod.holds_up_a_roll() && !excused.contains(&pod.workload()));
-        let unready: Vec<String> = unready.map(crate::model::Pod::path).collect();
-        if !unready.is_empty() {
-            turn.open_incident();
-            return turn.wait(Reason::PodsNotReady, format!("its pods are not Ready: {}", some_of(&unready)));
+        if !by_itself && !are_pods_ready(turn, since, &excused) {
+            return;
         }
         turn.status.settling = None;
     }
@@ -157,4 +154,19 @@ fn settle(turn: &mut Turn<'_>) {
         (turn.status.incident_since, turn.status.attempts) = (None, 0);
         turn.announce(Milestone::Stable, "it is healthy again");
     }
+}
+
+/// Whether its pods are Ready, but for the `excused` workloads. Shows those that are not.
+fn are_pods_ready(turn: &mut Turn<'_>, since: jiff::Timestamp, excused: &[String]) -> bool {
+    let Some(pods) = turn.case.node().and_then(|node| turn.pods_of(node, since, secs(10))) else {
+        turn.wait(Reason::Settling, "its pods are being checked");
+        return false;
+    };
+    let unready = pods.value.iter().filter(|pod| pod.holds_up_a_roll() && !excused.contains(&pod.workload()));
+    let unready: Vec<String> = unready.map(crate::model::Pod::path).collect();
+    if !unready.is_empty() {
+        turn.open_incident();
+        turn.wait(Reason::PodsNotReady, format!("its pods are not Ready: {}", some_of(&unready)));
+    }
+    unready.is_empty()
 }

@@ -9,7 +9,7 @@ use super::{
     time::{Time, secs},
 };
 use crate::{
-    model::{Cause, HostStatus, Power, Remediation, Repair, Truth, go_style},
+    model::{Cause, HostStatus, Power, Remediation, Repair, Truth, go_style, later},
     observe::{Heartbeats, Reply, Row, USUAL_LEASE, overdue_after},
 };
 
@@ -40,6 +40,8 @@ pub(super) struct Life {
     /// So many nodes are late that this one's lateness says little by itself.
     pub(super) many_are_late: bool,
     pub(super) port: Port,
+    /// What its port has answered since its heartbeat became overdue, where the port counts.
+    pub(super) reply_when_overdue: Option<Reply>,
     /// The last heartbeat, or when we began to listen.
     pub(super) quiet_since: Timestamp,
     /// That, or the last answer on the port.
@@ -73,6 +75,9 @@ impl Life {
             expired: time.passed(quiet_since, lease),
             many_are_late: false,
             port,
+            reply_when_overdue: (node.notes.probe.as_ref())
+                .filter(|probe| counts && probe.at >= later(quiet_since, overdue_after(lease)))
+                .map(|probe| probe.value.reply),
             quiet_since,
             last_sign: node.notes.answered.filter(|_| counts).map_or(quiet_since, |at| at.max(quiet_since)),
             steady_since: beats.map_or(time.now, |beats| beats.steady_since),
@@ -82,6 +87,20 @@ impl Life {
 
     pub(super) fn shows(&self) -> bool {
         self.beating || self.port == Port::Answers
+    }
+
+    /// Whether its kubelet still takes connections, so that only the way of its heartbeats is broken.
+    pub(super) fn kubelet_answers(&self) -> bool {
+        self.reply_when_overdue == Some(Reply::Accepted)
+    }
+
+    /// Whether it counts towards a storm. The death of one API server delays every node's heartbeat,
+    /// so where there is a port to ask, that must have failed too.
+    #[allow(dead_code)]
+    pub(super) fn has_failed(&self) -> bool {
+        self.overdue
+            && (self.port == Port::Uncounted || self.reply_when_overdue.is_some())
+            && !self.kubelet_answers()
     }
 
     /// Overdue, and not merely late with a port that may answer, or among many.

@@ -12,12 +12,12 @@ use super::{
     blockers::Want,
     fleet::{Case, Fleet},
     judge::Port,
-    proof,
+    need, proof,
     time::{Time, comes_round, secs},
     turn::Turn,
 };
 use crate::{
-    model::{BmcFault, Cause, FaultKind, NextBoot, Node, Pod, Purpose, Reason, Step, later},
+    model::{BmcFault, Cause, FaultKind, MINUTE, NextBoot, Node, Pod, Purpose, Reason, Step, later},
     observe::{Reply, Seen, overdue_after},
 };
 
@@ -34,6 +34,10 @@ const FIRMWARE_PACE: Duration = secs(60);
 const FIRMWARE_JOB_PACE: Duration = secs(15);
 /// An older check, such as one from an earlier incident, is made again before the power is cut.
 const FIRMWARE_CHECK_LASTS: Duration = secs(180);
+/// The most that a look for a firmware job takes on the BMCs that we know.
+const FIRMWARE_REQUESTS: u32 = 9;
+/// The writes that lead up to a fence's power-off are done within this.
+const FENCE_STARTS: Duration = secs(2);
 
 impl<'a> Turn<'a> {
     /// A node's pods as listed at or after `since`. They are listed again every `pace`.
@@ -48,7 +52,8 @@ impl<'a> Turn<'a> {
         if time.wants_list(last.map(|pods| pods.at), since, pace) {
             self.beside.push(Effect::ListPods(name.clone()));
         }
-        last.filter(|pods| pods.at >= since && time.age(pods.at) < pace + secs(10))
+        let lasts = pace + secs(10) + self.fleet.snapshot.pod_list_time;
+        last.filter(|pods| pods.at >= since && time.age(pods.at) < lasts)
     }
 
     /// What the next boot would do, if that was read lately. It is kept fresh while this is asked.
@@ -61,8 +66,10 @@ impl<'a> Turn<'a> {
     /// Whether its BMC is running a firmware job, if that was read lately. It is kept fresh while this is asked.
     pub(super) fn firmware_job(&mut self) -> Option<bool> {
         self.wants_firmware = true;
-        let job = self.case.notes.bmc.firmware_job.as_ref()?;
-        (job.value || self.time.age(job.at) < FIRMWARE_CHECK_LASTS).then_some(job.value)
+        let bmc = &self.case.notes.bmc;
+        let job = bmc.firmware_job.as_ref()?;
+        // A graceful repair checks the next boot afterwards, and needs both answers at once.
+        (job.value || self.time.age(job.at) < FIRMWARE_CHECK_LASTS + bmc.boot_read_time).then_some(job.value)
     }
 
     fn next_boot_pace(&self) -> Duration {
@@ -71,8 +78,32 @@ impl<'a> Turn<'a> {
 }
 
 pub(super) fn ask(turn: &mut Turn<'_>) {
-    let looks = [read_bmc(turn).or_else(|| check_bmc(turn)), probe(turn), event_log(turn)];
+    let read = (!is_commanding(turn)).then(|| read_bmc(turn).or_else(|| check_bmc(turn))).flatten();
+    let looks = [read, probe(turn), event_log(turn)];
     turn.beside.extend(looks.into_iter().flatten());
+}
+
+/// Whether a command is on its way. It reads the BMC itself, and would have to wait for any other read.
+fn is_commanding(turn: &Turn<'_>) -> bool {
+    let step = turn.status.action.as_ref().map(|run| run.step);
+    let may_command = matches!(step, Some(Step::PowerOff | Step::Prove | Step::ArmInstaller | Step::PowerOn));
+    match &turn.effect {
+        // A command that cannot be stored is planned again and again, and must not stop the reads.
+        _ if turn.case.notes.write_failure.as_ref().is_some_and(|last| turn.time.age(last.at) < MINUTE) => {
+            false
+        }
+        Some(Effect::Power(_) | Effect::ArmInstaller(_)) => turn.case.notes.bmc.faults == 0,
+        _ => may_command && turn.is_busy(),
+    }
+}
+
+/// Whether a read of so many requests, begun now, would hold up the power-off of a hung host.
+fn would_delay_fence(turn: &Turn<'_>, requests: u32) -> bool {
+    let due = need::hung_at(turn);
+    turn.case.is_silent()
+        && !turn.reads_off()
+        && later(turn.now(), turn.case.notes.bmc.read_time * requests) > due
+        && !turn.time.passed(due, FENCE_STARTS)
 }
 
 /// Whether the host's moment in the routine round has come since `last`. Moments are spread by name.
@@ -153,8 +184,13 @@ pub(super) fn read_bmc(turn: &Turn<'_>) -> Option<Effect> {
         case.life.is_missing() && turn.status.action.is_none() && !metered && turn.status.parked.is_none();
     let last = bmc.reading.as_ref().map(|reading| reading.at);
     let current = last.is_some_and(|at| !case.life.overdue || at >= case.life.quiet_since);
-    let stale_job =
-        |job: &Seen<bool>| time.passed(job.at, if job.value { FIRMWARE_JOB_PACE } else { FIRMWARE_PACE });
+    let stale_job = |job: &Seen<bool>| match job.value {
+        true => time.passed(job.at, FIRMWARE_JOB_PACE),
+        false => {
+            time.passed(job.at, FIRMWARE_CHECK_LASTS)
+                || (time.passed(job.at, FIRMWARE_PACE) && !would_delay_fence(turn, FIRMWARE_REQUESTS))
+        }
+    };
     let wants_firmware = turn.wants_firmware || (foresees && !turn.reads_off() && current);
     if wants_firmware && bmc.firmware_job.as_ref().is_none_or(stale_job) {
         return read(turn, Purpose::Firmware, true);
@@ -171,6 +207,7 @@ pub(super) fn read_bmc(turn: &Turn<'_>) -> Option<Effect> {
         (Some(_), _) if last < sent.max(rebooted) => true,
         (Some(_), None) => false,
         (Some(_), Some(_)) if !current => true,
+        (Some(_), Some(_)) if would_delay_fence(turn, 1) => false,
         (Some(last), Some((since, slowest))) => {
             let (fastest, slowest) = if metered { (METERED, slowest * 10) } else { (secs(1), slowest) };
             let evacuating = turn.status.action.as_ref().is_some_and(|run| run.step == Step::Evacuate);
@@ -233,7 +270,7 @@ pub(super) fn probe_in_trouble(case: &Case<'_>, time: &Time) -> Option<Effect> {
     }
     let pace = match case.life.port {
         _ if notes.silences == 1 => Duration::ZERO,
-        Port::Answers if going_off => secs(1),
+        _ if going_off => secs(1),
         Port::Answers => secs(2),
         _ => slowing(case.life.quiet_since, secs(1), secs(4), time),
     };
@@ -347,7 +384,8 @@ mod tests {
     fn an_armed_host_with_no_probe_has_its_bmc_asked_in_a_crowd_too() {
         let mut snapshot = late(200, None);
         let mut host = snapshot.hosts.get(&meta(7).name).unwrap().object.clone();
-        host.status.armed = Some(Arming { identity: Default::default(), basis: String::new() });
+        host.status.armed =
+            Some(Arming { identity: Default::default(), fallback: None, basis: String::new() });
         host.meta.version += 1;
         snapshot.apply(Event::Host(Change::Seen(host)), LATER);
         assert_eq!(asked_for_power(&snapshot), [meta(7).name]);

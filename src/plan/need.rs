@@ -1,5 +1,9 @@
 //! What a host with no action needs, before any limit is asked.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
+
 use super::{
     blockers::Want,
     facts::POWER_OFF_SHOWS,
@@ -8,7 +12,7 @@ use super::{
     time::secs,
     turn::Turn,
 };
-use crate::model::{ActionType, Cause, FoundOff, Pod, Power, Reason, go_style};
+use crate::model::{ActionType, Cause, FoundOff, Pod, Power, Reason, go_style, later};
 
 pub(super) enum Need {
     /// An action, and the evidence for it.
@@ -40,14 +44,30 @@ pub(super) fn evidence(turn: &Turn<'_>) -> String {
     }
 }
 
-/// Whether it has been silent for `silentFor`.
-pub(super) fn is_hung(turn: &Turn<'_>) -> bool {
+/// How long a host may be silent before its power is cut. A dead kernel cannot shut down, so at a
+/// checker's request it gets no more than the time that a shutdown would have had.
+fn silence_limit(turn: &Turn<'_>) -> Duration {
+    let (case, rules) = (turn.case, turn.case.rules());
+    let is_requested =
+        case.symptom.as_ref().is_some_and(|it| it.cause == Cause::Remediation && it.has_lasted);
+    match is_requested && case.life.port == Port::Silent {
+        true => rules.repair.silent_for.0.min(rules.drain.shutdown_timeout.0),
+        false => rules.repair.silent_for.0,
+    }
+}
+
+/// When it counts as hung, if it stays silent.
+pub(super) fn hung_at(turn: &Turn<'_>) -> Timestamp {
     let case = turn.case;
     // A BMC that was gone may have lost power with its machine, which would be booting now.
     let shows_starts = turn.status.hardware.as_ref().is_some_and(|hardware| hardware.last_reset.is_some());
     let since =
         case.notes.bmc.came_back.filter(|_| !shows_starts).unwrap_or_default().max(case.life.last_sign);
-    case.is_silent() && turn.time.passed(since, case.rules().repair.silent_for.0)
+    later(since, silence_limit(turn))
+}
+
+pub(super) fn is_hung(turn: &Turn<'_>) -> bool {
+    turn.case.is_silent() && turn.time.reached(hung_at(turn))
 }
 
 /// Whether it was seen to start, and still has time to boot.
@@ -151,15 +171,16 @@ pub(super) fn find(turn: &mut Turn<'_>) -> Option<Need> {
         return None;
     }
     if case.life.is_missing() && case.life.port != Port::Answers {
-        let (evidence, silent_for) = (evidence(turn), case.rules().repair.silent_for);
+        let (evidence, silent_for) = (evidence(turn), go_style(silence_limit(turn)));
         let unless = if case.life.port == Port::Uncounted { " and its Node is Unknown" } else { "" };
         turn.wait(
             Reason::Silent,
             format!("{evidence}; it is repaired once that has lasted {silent_for}{unless}"),
         );
         // A silent host gets the forced repair when its time comes, and no drain before it.
-        if case.is_silent() && case.symptom.as_ref().is_none_or(|symptom| symptom.cause != Cause::Remediation)
-        {
+        // With no probe its kernel may still run, so a checker's request is answered gracefully.
+        let is_requested = case.symptom.as_ref().is_some_and(|symptom| symptom.cause == Cause::Remediation);
+        if case.is_silent() && !(is_requested && case.life.port == Port::Uncounted) {
             return None;
         }
     }
@@ -184,7 +205,7 @@ fn show_missing_proof(turn: &mut Turn<'_>) {
 }
 
 fn hung(turn: &mut Turn<'_>, fenced: bool) -> Option<Need> {
-    let evidence = format!("it has been silent for {}", turn.case.rules().repair.silent_for);
+    let evidence = format!("it has been silent for {}", go_style(silence_limit(turn)));
     let fence = |evidence| act(ActionType::PowerOff, Cause::Silent, evidence);
     let can_fence = !fenced && turn.capabilities().reads_power;
     if turn.status.parked.is_some() {

@@ -1,6 +1,6 @@
 //! A power command, with the checks that the executor makes before it sends it:
 //!
-//! 1. read the BMC, and see that [`Order::accepts`] the reading;
+//! 1. take the BMC's turn and keep it to the end, read the BMC, and see that [`Order::accepts`] the reading;
 //! 2. read the [`Premises`] again;
 //! 3. store the status from [`Order::intend`];
 //! 4. if the term is still running and it is not past [`SEND_WITHIN`], send, once.
@@ -16,8 +16,8 @@ use crate::model::{
 };
 
 /// A command is not sent later than this after its intent, which leaves it most of the intent's
-/// deadline to arrive in.
-pub const SEND_WITHIN: Duration = Duration::from_secs(10);
+/// deadline to arrive in. A webhook that hangs delays the intent's write by 10 s.
+pub const SEND_WITHIN: Duration = Duration::from_secs(15);
 
 /// One power command.
 #[derive(Clone, Debug)]
@@ -39,6 +39,30 @@ pub struct Order {
     pub(super) allowed: Option<Vec<String>>,
     pub(super) approval: Option<Approval>,
     pub(super) counts_against_rate: bool,
+}
+
+/// The arming of an approved installer. It takes many requests, so the executor reads the
+/// premises before the first and again until the last, and stops if they no longer hold.
+#[derive(Clone, Debug)]
+pub struct InstallOrder {
+    /// The BMC.
+    pub target: Target,
+    /// What to arm.
+    pub approval: Approval,
+    /// What must still be so in the cluster.
+    pub premises: Premises,
+    /// It does not begin after this, since the approval was checked too long ago.
+    pub begin_by: Timestamp,
+    /// It is given up at this time.
+    pub end_by: Timestamp,
+    pub(super) identity: Identity,
+}
+
+impl InstallOrder {
+    /// Whether the BMC still stands for the right machine, and nobody has started that.
+    pub fn accepts(&self, reading: &Reading) -> bool {
+        self.identity.is_still(&reading.identity) && reading.power != Power::On
+    }
 }
 
 impl Order {

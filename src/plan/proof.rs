@@ -28,11 +28,12 @@ pub(super) fn first_off(turn: &Turn<'_>) -> Option<Timestamp> {
     offs.filter(|(asked, _)| *asked >= turn.case.life.last_sign).map(|(_, answered)| *answered).next()
 }
 
-/// When the BMC was last asked, if it has said Off twice since the node's last sign of life.
+/// When the BMC last answered, if it has said Off twice since the node's last sign of life. A proof
+/// counts from the answer, or a slow BMC could give none. The node's silence covers the time that it took.
 pub(super) fn off_twice(turn: &Turn<'_>) -> Option<Timestamp> {
     let bmc = &turn.case.notes.bmc;
-    let (asked, _) = bmc.offs.first().filter(|_| bmc.faults < 2)?;
-    (elapsed(first_off(turn)?, *asked) >= BETWEEN_READS).then_some(*asked)
+    let (asked, answered) = bmc.offs.first().filter(|_| bmc.faults < 2)?;
+    (elapsed(first_off(turn)?, *asked) >= BETWEEN_READS).then_some(*answered)
 }
 
 /// Whether the machine is off, by its BMC and its node's silence. After our own power-off one

@@ -6,7 +6,7 @@ use super::{
     fleet::{Case, Fleet},
     judge::Life,
 };
-use crate::model::{Limits, Power, Step};
+use crate::model::{Limits, Node, Power, Step};
 
 /// Whether we know why a host is not healthy.
 fn is_explained(case: &Case<'_>, fleet: &Fleet<'_>) -> bool {
@@ -43,8 +43,8 @@ impl<'a, F: Fn(&Life) -> bool> Census<'a, F> {
     }
 
     fn counts(&self, case: &Case<'_>) -> bool {
-        (case.symptom.is_some() || (case.node().is_some() && (self.is_quiet)(&case.life)))
-            && !is_explained(case, self.fleet)
+        let is_quiet = |node: &Node| (self.is_quiet)(&case.life) || (case.life.overdue && !node.is_ready());
+        (case.symptom.is_some() || case.node().is_some_and(is_quiet)) && !is_explained(case, self.fleet)
     }
 
     /// Why there is a storm for the hosts of one policy. The text has no counts, which would

@@ -9,8 +9,11 @@ use super::{
     remedy::remedy,
     time::Time,
 };
-use crate::model::{
-    Capabilities, HostStatus, MachineId, Milestone, OffBy, Power, Reason, Waiting, digest, printable,
+use crate::{
+    model::{
+        Capabilities, HostStatus, MachineId, Milestone, OffBy, Power, Reason, Waiting, digest, printable,
+    },
+    observe::{Lane, Task},
 };
 
 pub(super) struct Turn<'a> {
@@ -58,6 +61,11 @@ impl<'a> Turn<'a> {
 
     pub(super) fn capabilities(&self) -> Capabilities {
         self.status.hardware.as_ref().map(|hardware| hardware.capabilities).unwrap_or_default()
+    }
+
+    /// Whether an effect that changes the host, its Node or its machine is in flight.
+    pub(super) fn is_busy(&self) -> bool {
+        self.fleet.snapshot.tasks.is_running(&Task { lane: Lane::Host, name: self.case.name().into() })
     }
 
     pub(super) fn reads_off(&self) -> bool {
@@ -117,6 +125,7 @@ impl<'a> Turn<'a> {
             epoch: self.case.notes.epoch,
             spec: spec.clone(),
             expected: stated.or_else(|| self.case.node()?.machine_id).or_else(armed),
+            arming: spec.fallback_bmc.as_ref().and_then(|_| self.status.armed.clone()).map(Box::new),
             prefer_alternate: self
                 .status
                 .hardware

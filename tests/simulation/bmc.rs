@@ -7,9 +7,10 @@ use powerhand::model::{
 use crate::{
     checker::Sending,
     machine::{Actor, State},
-    world::{Due, Millis, World, name, note, number},
+    world::{Due, Millis, SECOND, World, name, note, number},
 };
 
+pub(crate) const SLOWEST_ANSWER: Millis = 40 * SECOND;
 /// No command takes longer than this to act.
 const LATEST_ARRIVAL: i64 = 45;
 
@@ -44,7 +45,9 @@ pub(crate) struct Bmc {
     pub(crate) anonymous: bool,
     /// How long its status takes to follow the machine.
     pub(crate) lag: Millis,
+    /// How long it takes over each request, with its handshake. It serves one at a time.
     pub(crate) latency: Millis,
+    pub(crate) busy_until: Millis,
     pub(crate) slow_until: Millis,
     pub(crate) silent_until: Millis,
     pub(crate) hides_boot_until: Millis,
@@ -79,6 +82,20 @@ fn fault<T>(kind: FaultKind) -> Result<T, BmcFault> {
 }
 
 impl Bmc {
+    /// Queues the requests of a reading. Returns how long it is until the last is served, unless that is at once.
+    pub(crate) fn queue(&mut self, purpose: Purpose, now: Millis) -> Option<Millis> {
+        let requests = match purpose {
+            _ if self.latency < SECOND || now < self.silent_until => return None,
+            Purpose::Power => 1,
+            _ if matches!(self.kind, Kind::Toggle | Kind::ResetOnly) => 3,
+            Purpose::Enrol | Purpose::Routine => 2,
+            Purpose::Firmware => 5,
+            Purpose::Boot => 17,
+        };
+        self.busy_until = self.busy_until.max(now) + requests * self.latency;
+        Some(self.busy_until - self.latency - now)
+    }
+
     pub(crate) fn see_power_change(&mut self, on: bool, now: Millis) {
         self.stale = Some((if on { Power::Off } else { Power::On }, now + self.lag));
     }

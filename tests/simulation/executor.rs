@@ -3,24 +3,23 @@
 use jiff::Timestamp;
 use powerhand::{
     model::{
-        Action, BmcFault, FaultKind, Host, Metal3Mode, Node, Policy, Power, Purpose, Reading, Remediation,
-        names,
+        Action, BmcFault, FaultKind, Host, Metal3Mode, Node, Policy, Purpose, Reading, Remediation,
+        login_pause, names,
     },
     observe::{Change, Ending, Event, News, Owners, Probe, Seen, Sent},
     plan::{Effect, Evacuation, Order, Premises, SEND_WITHIN, Target, Version},
 };
 
 use crate::{
-    bmc::Delivery,
+    bmc::{Delivery, SLOWEST_ANSWER},
     checker::Sending,
     cluster::Watched,
     machine::Actor,
-    world::{Due, MINUTE, Millis, World, name, note, number},
+    world::{Due, Millis, SECOND, World, name, note, number},
 };
 
 /// How long a call to the API server takes.
 const CALL: Millis = 5;
-const LOGIN_PAUSE: Millis = 11 * MINUTE;
 
 pub(crate) struct Job {
     effect: Effect,
@@ -33,6 +32,7 @@ struct Run {
     life: u32,
     stage: u8,
     has_cued: bool,
+    has_queued: bool,
     /// By its process's clock.
     began: Timestamp,
     /// The answer on its way back from a BMC, and when it was asked for.
@@ -61,6 +61,7 @@ impl World {
             life,
             stage: 0,
             has_cued: false,
+            has_queued: false,
             began,
             answer: None,
             sending,
@@ -73,6 +74,11 @@ impl World {
     pub(crate) fn step(&mut self, mut job: Box<Job>) {
         let Job { effect, run } = &mut *job;
         let index = run.process;
+        if !std::mem::replace(&mut run.has_queued, true)
+            && let Some(wait) = self.queue_for_bmc(effect)
+        {
+            return self.after(wait, Due::Step(job));
+        }
         // A fault that this stage cues comes a moment before it.
         if effect.needs_leadership()
             && !std::mem::take(&mut run.has_cued)
@@ -99,6 +105,19 @@ impl World {
                 self.fold(index, Event::Ended { task: effect.task(), ending });
             }
         }
+    }
+
+    /// How long an effect takes to reach the last request of its reading, which is the one for power and identity.
+    fn queue_for_bmc(&mut self, effect: &Effect) -> Option<Millis> {
+        let (target, purpose) = match effect {
+            Effect::Read(target, purpose) => (&**target, *purpose),
+            Effect::Power(order) => (&order.target, order.purpose()),
+            Effect::ArmInstaller(order) => (&order.target, Purpose::Power),
+            _ => return None,
+        };
+        let has_address = target.spec.bmc.is_some() || target.spec.metal3_host.is_some();
+        let machine = has_address.then(|| self.behind(&target.spec))?;
+        self.machines[machine].bmc.queue(purpose, self.now)
     }
 
     fn carry_out(&mut self, effect: &Effect, run: &mut Run) -> Progress {
@@ -132,17 +151,18 @@ impl World {
             Effect::ReadGuard => self.fold(process, Event::Guard(false)),
             Effect::Power(order) => return self.power(order, run),
             Effect::Evacuate(evacuation) => return self.evacuate(evacuation, run),
-            Effect::ArmInstaller(target, identity, _) => match run.stage {
-                0 => return Ok(self.ask(run, target, Purpose::Power)),
-                _ => {
-                    let reading = self.hear(run, target, Purpose::Power);
-                    reading
-                        .filter(|reading| identity.is_still(&reading.identity) && reading.power != Power::On)
-                        .ok_or(Ending::Stale)?;
-                    self.in_term(process)?;
-                    self.set_installer(process, target, true, run.sending.read_at);
+            Effect::ArmInstaller(order) if run.stage == 0 => {
+                return Ok(self.ask(run, &order.target, Purpose::Power));
+            }
+            Effect::ArmInstaller(order) => {
+                let reading = self.hear(run, &order.target, Purpose::Power);
+                reading.filter(|reading| order.accepts(reading)).ok_or(Ending::Stale)?;
+                self.verify(process, &order.premises)?;
+                if self.clock(process) >= order.begin_by {
+                    return Err(Ending::Stale);
                 }
-            },
+                self.set_installer(process, &order.target, true, run.sending.read_at);
+            }
             Effect::ClearInstaller(target, identity, _) => {
                 self.ask(run, target, Purpose::Power);
                 let fault = match run.answer.take().unwrap().1 {
@@ -304,7 +324,11 @@ impl World {
         self.in_term(process)?;
         premises.host.iter().try_for_each(|host| self.expect::<Host>(process, host))?;
         premises.policy.iter().try_for_each(|policy| self.expect::<Policy>(process, policy))?;
-        premises.action.iter().try_for_each(|action| self.expect::<Action>(process, action))?;
+        if let Some(premise) = &premises.action
+            && !premise.holds(&self.reread::<Action>(process, premise.name())?.meta)
+        {
+            return Err(Ending::Stale);
+        }
         let Some(node) = &premises.node else { return Ok(()) };
         let fresh = self.reread::<Node>(process, &node.meta.name)?;
         let lease = self.cluster.objects.leases[number(&node.meta.name)].clone();
@@ -329,14 +353,18 @@ impl World {
         } else {
             self.read(run.process, machine, purpose).inspect_err(|fault| {
                 if fault.kind == FaultKind::LoginRefused {
-                    self.processes[run.process].barred.push((machine, secret, now + LOGIN_PAUSE));
+                    self.processes[run.process].barred.push((
+                        machine,
+                        secret,
+                        now + login_pause(1).as_millis() as Millis,
+                    ));
                 }
             })
         };
-        run.answer = Some((self.clock(run.process), answer));
+        run.answer = Some((run.began, answer));
         run.sending.read_at = now;
         let bmc = &self.machines[machine].bmc;
-        if now < bmc.slow_until { self.dice.seconds(5, 40) } else { bmc.latency }
+        if now < bmc.slow_until { self.dice.seconds(5, SLOWEST_ANSWER / SECOND) } else { bmc.latency }
     }
 
     fn hear(&mut self, run: &mut Run, target: &Target, purpose: Purpose) -> Option<Reading> {
@@ -370,7 +398,7 @@ impl World {
             1 => {
                 let reading = self.hear(run, target, order.purpose());
                 reading.filter(|reading| order.accepts(reading)).ok_or(Ending::Stale)?;
-                if order.stored.is_some() {
+                if order.stored.is_some() || order.premises.host.is_some() {
                     self.verify(process, &order.premises)?;
                 }
                 run.sending = self.check_order(process, order, &run.sending);

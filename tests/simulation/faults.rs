@@ -49,6 +49,8 @@ pub(crate) enum Fault {
     ClockJump,
     WatchStalls,
     LeasesStall,
+    /// Its open connections to the API server go deaf. Calls fail and watches stall until they are replaced.
+    ConnectionsGoDeaf,
     ApiOutage,
     RepliesLost,
     Backup,
@@ -60,6 +62,11 @@ impl World {
     pub(crate) fn strike(&mut self, fault: Fault, index: usize, process: usize, lasts: Millis) {
         use Fault::*;
         let (now, until, size) = (self.now, self.now + lasts, self.machines.len());
+        match fault {
+            Crash | Pause | CutOff | WatchStalls | LeasesStall | ConnectionsGoDeaf | RepliesLost => {}
+            Hang | HangForGood | PowerLoss | PowerLossWithBmc => self.ledger.of[index].struck = true,
+            _ => self.ledger.of.iter_mut().for_each(|history| history.struck = true),
+        }
         let machine = &mut self.machines[index];
         let (state, bmc) = (machine.state, &mut machine.bmc);
         match fault {
@@ -101,6 +108,10 @@ impl World {
             NeighbourIsUnready => self.machines[(index + 1) % size].pods_unready = (now, until),
             FirewallCloses => machine.firewalled = true,
             LeasesStall => self.processes[process].watches[LEASE_WATCH].stalled_until = until,
+            ConnectionsGoDeaf => {
+                let (replaced, process) = (now + self.dice.seconds(2, 7), &mut self.processes[process]);
+                process.cut_off_until = process.cut_off_until.max(replaced);
+            }
             FirmwareJob => bmc.firmware_job = (now, until),
             WrongPassword => bmc.refuses_login = true,
             CablesSwapped => {

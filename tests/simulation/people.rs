@@ -162,7 +162,10 @@ impl World {
                 let (key, effect) = (ADMIN_TAINT.into(), "PreferNoSchedule".into());
                 node.taints.push(Taint { key, value: None, effect, time_added: None });
             }),
-            Remediates => drop(self.create(&format!("checks/{host}"), Remediation::default())),
+            Remediates => {
+                self.ledger.of[index].reported = true;
+                self.create(&format!("checks/{host}"), Remediation::default());
+            }
         }
     }
 

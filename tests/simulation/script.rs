@@ -27,6 +27,8 @@ pub(crate) enum Cue {
     /// As a power command begins, after this many.
     Command(usize),
     Evacuation,
+    /// As we begin to arm an installer.
+    Installer,
 }
 
 /// What starts a story.
@@ -50,6 +52,7 @@ const TWISTS: &[Fault] = {
         BmcMishap(Mishap::Late), BmcMishap(Mishap::Slow), BmcMishap(Mishap::Ignored),FirmwareJob,
         WrongPassword, CablesSwapped, Crash, Crash, Crash, Crash, Pause, Pause, CutOff, SecondLeader,
         ClockJump, WatchStalls, WatchStalls, WatchStalls, ApiOutage, ApiOutage, RepliesLost, Backup,
+        ConnectionsGoDeaf,
         EtcdRestored, ObjectsRestored,
     ]
 };
@@ -82,6 +85,9 @@ const PLOTS: &[&[(Cue, Fault)]] = {
         &[(Now, Hang), (Command(1), BmcMishap(Mishap::ReplyLost))],
         &[(Now, Hang), (Act(3), Crash), (Within(10), PowerReturns)],
         &[(Now, Hang), (Within(20), ApiOutage)],
+        &[(Now, PowerLoss), (Now, ConnectionsGoDeaf)],
+        &[(Now, Hang), (Now, LeasesStall)],
+        &[(Now, Person(Reinstalls)), (Within(30), Person(ApprovesReinstall)), (Installer, Person(Holds))],
         &[(Now, Hang), (Evacuation, CutOff)],
         &[(Now, FirmwareJob), (Within(90), Hang)],
         &[(Now, Person(Cordons)), (Now, Sickness)],
@@ -167,7 +173,8 @@ impl World {
             (Some(Cue::Write(left)), _) => left,
             (Some(Cue::Act(left)), Effect::Power(_) | Effect::Evacuate(_) | Effect::ArmInstaller(..)) => left,
             (Some(Cue::Command(left)), Effect::Power(_)) if stage == 0 => left,
-            (Some(Cue::Evacuation), Effect::Evacuate(_)) => &mut 0,
+            (Some(Cue::Evacuation), Effect::Evacuate(_))
+            | (Some(Cue::Installer), Effect::ArmInstaller(_)) => &mut 0,
             _ => return false,
         };
         let strikes = std::mem::replace(left, left.saturating_sub(1)) == 0;

@@ -32,7 +32,7 @@ fn machine(dice: &mut Dice) -> Machine {
     use Kind::*;
     let kind = dice.pick(&[Plain, Plain, ShowsResets, ShowsResets, Toggle, ResetOnly]);
     let lag = if kind == Toggle || dice.one_in(8) { dice.seconds(0, 50) } else { 0 };
-    let latency = if dice.one_in(10) { dice.seconds(1, 5) } else { 10 };
+    let latency = if dice.one_in(5) { dice.pick(&[1, 2, 2, 5, 8, 20]) * SECOND } else { 10 };
     let mut machine = Machine::new(Bmc { kind, lag, latency, ..Bmc::default() }, dice.seconds(20, 70));
     machine.bmc.anonymous = dice.one_in(20);
     machine.runtime_takes = dice.pick(&[0, 0, 1, 15]) * SECOND;

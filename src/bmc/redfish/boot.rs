@@ -53,14 +53,22 @@ pub(super) async fn slots(
     managers: &[Value],
 ) -> Result<Vec<Slot>, BmcFault> {
     let (mut collections, mut slots) = (Vec::new(), Vec::<Slot>::new());
-    let owners: Vec<&Value> = [&system.resource].into_iter().chain(managers).collect();
-    for owner in owners {
+    let mut of_system = Vec::new();
+    for owner in [&system.resource].into_iter().chain(managers) {
         let Some(collection) = owner.link("/VirtualMedia").filter(|link| !collections.contains(&bare(link)))
         else {
             continue;
         };
         collections.push(bare(collection));
-        for link in client.optional_members(collection).await? {
+        let links = client.optional_members(collection).await?;
+        let names: Vec<String> = links.iter().map(|link| leaf(link).into()).collect();
+        if std::ptr::eq(owner, &system.resource) {
+            of_system = names;
+        } else if managers.len() == 1 && names == of_system && slots.len() == names.len() {
+            // Lenovo lists the same ten drives under the System and under its manager.
+            continue;
+        }
+        for link in links {
             if !slots.iter().any(|slot| bare(&slot.link) == bare(&link)) {
                 slots.extend(client.optional(&link).await?.map(|resource| Slot { link, resource }));
             }
@@ -69,15 +77,23 @@ pub(super) async fn slots(
     Ok(slots)
 }
 
-pub(super) async fn next_boot(client: Client<'_>, system: &System) -> Result<NextBoot, BmcFault> {
-    let mut armed = Vec::new();
-    let pending = pending(client, system).await?;
-    for settings in [&system.resource].into_iter().chain(&pending) {
-        armed.extend(override_target(settings).map(|target| printable(target, 40)));
-        armed.extend(
-            settings.text("/Boot/BootNext").filter(|next| *next != "None").map(|_| "BootNext".into()),
-        );
-    }
+/// What a System, or its pending settings, would start in place of the disks.
+fn armed_in(settings: &Value) -> impl Iterator<Item = String> {
+    let boot_next = settings.text("/Boot/BootNext").filter(|next| *next != "None").map(|_| "BootNext".into());
+    override_target(settings).map(|target| printable(target, 40)).into_iter().chain(boot_next)
+}
+
+/// Adds what the System itself has armed to what [`armed_apart`] found.
+pub(super) fn next_boot(system: &System, mut armed: Vec<String>) -> NextBoot {
+    armed.extend(armed_in(&system.resource));
+    armed.sort();
+    armed.dedup();
+    NextBoot { armed }
+}
+
+/// What is armed in resources other than the System.
+pub(super) async fn armed_apart(client: Client<'_>, system: &System) -> Result<Vec<String>, BmcFault> {
+    let mut armed: Vec<String> = pending(client, system).await?.iter().flat_map(armed_in).collect();
     let managers = system.managers(client).await?;
     if slots(client, system, &managers).await?.iter().any(Slot::inserted) {
         armed.push("VirtualMedia".into());
@@ -85,9 +101,7 @@ pub(super) async fn next_boot(client: Client<'_>, system: &System) -> Result<Nex
     for manager in &managers {
         armed.extend(first_boot_device(client, manager).await?);
     }
-    armed.sort();
-    armed.dedup();
-    Ok(NextBoot { armed })
+    Ok(armed)
 }
 
 /// Whether firmware is being written. A BMC that cannot say is not taken to be writing any.

@@ -33,13 +33,13 @@ use super::{
 };
 use crate::model::{
     Approval, BmcFault, BmcSpec, Capabilities, Command, FaultKind, InstallMethod, LoginMethod, MachineId,
-    Power, Purpose, Reading,
+    Power, Purpose, Reading, elapsed,
 };
 
-/// For a read with all of its requests.
-const READ_TIME: Duration = Duration::from_secs(90);
-/// For each look that a read or a command can do without.
-const ASIDE_TIME: Duration = Duration::from_secs(8);
+/// For a read with all of its requests. The longest on a known BMC has 18.
+const READ_TIME: Duration = http::REQUEST_TIME.saturating_mul(32);
+/// A read whose other requests took longer than this reads the System again, so that power and identity are fresh.
+const SYSTEM_LASTS: Duration = Duration::from_secs(2);
 
 /// What the Redfish hosts of one connector share.
 #[derive(Default)]
@@ -158,35 +158,38 @@ impl Redfish {
     }
 
     async fn gather(&self, client: Client<'_>, purpose: Purpose) -> Result<Reading, BmcFault> {
-        let system = self.system(client).await?;
-        let Some(target) = system.reset_target() else {
+        let mut system = self.system(client).await?;
+        let Some(target) = system.reset_target().map(Box::from) else {
             let message =
                 format!("{} is no System that can be reset; correct the address's path", system.link);
             return Err(BmcFault::new(FaultKind::Unsupported, message));
         };
+        let answered = self.shared.clock.now();
         let (mut offered, account) = {
             let known = lock(&self.known);
             (known.offered, known.account.clone())
         };
+        let is_check = matches!(purpose, Purpose::Enrol | Purpose::Routine);
         if let Some(inline) = system.offered_inline() {
             offered = Some(inline);
-        } else if purpose == Purpose::Boot || (purpose != Purpose::Power && offered.is_none()) {
-            offered =
-                timeout(ASIDE_TIME, system.offered_apart(client)).await.ok().and_then(Result::ok).or(offered);
+        } else if purpose == Purpose::Boot || (is_check && offered.is_none()) {
+            offered = system.offered_apart(client).await.ok().or(offered);
         }
-        let (mut next_boot, mut may_control, mut firmware_job) = (None, None, false);
+        let (mut armed, mut may_control, mut firmware_job) = (None, None, false);
         match purpose {
             Purpose::Power => {}
             Purpose::Firmware => firmware_job = Box::pin(boot::firmware_job(client, &system)).await,
-            Purpose::Boot => next_boot = Some(Box::pin(boot::next_boot(client, &system)).await?),
+            Purpose::Boot => armed = Some(Box::pin(boot::armed_apart(client, &system)).await?),
             Purpose::Enrol | Purpose::Routine => {
-                if let Ok(found) = timeout(ASIDE_TIME, Box::pin(rights::may_control(client, account))).await {
-                    (may_control, lock(&self.known).account) = found;
-                }
+                let found = Box::pin(rights::may_control(client, account)).await;
+                (may_control, lock(&self.known).account) = found;
             }
         }
+        if purpose != Purpose::Power && elapsed(answered, self.shared.clock.now()) > SYSTEM_LASTS {
+            system = System::of(client.get(&system.link).await?)?;
+        }
         let mut known = lock(&self.known);
-        (known.system, known.offered) = (Some((system.link.as_str().into(), target.into())), offered);
+        (known.system, known.offered) = (Some((system.link.as_str().into(), target)), offered);
         Ok(Reading {
             power: system.power(),
             identity: system.identity(),
@@ -201,7 +204,7 @@ impl Redfish {
             booting: system.booting(),
             may_control,
             firmware_job,
-            next_boot,
+            next_boot: armed.map(|armed| boot::next_boot(&system, armed)),
             certificate_sha256: system.certificate.map(hex::encode),
             ..Reading::default()
         })
@@ -239,7 +242,7 @@ impl Redfish {
         // The same statuses mean "already so" and "not yet". Only the state tells them apart.
         let fault = reply.write_fault();
         if !matches!(fault.kind, FaultKind::LoginRefused | FaultKind::Forbidden)
-            && let Ok(Ok(system)) = timeout(ASIDE_TIME, self.same_system(client)).await
+            && let Ok(system) = self.same_system(client).await
             && system.power() == goal
         {
             return Ok(());

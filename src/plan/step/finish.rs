@@ -48,9 +48,12 @@ pub(super) fn conclude(turn: &mut Turn<'_>, run: &mut Running) {
         turn.status.recent_boots.clear();
     }
     if commanded || turn.has_new_boot(run) || (succeeded && is_off) {
-        let before = turn.status.settling.take().map(|settling| settling.excused);
+        let before = turn.status.settling.take().filter(|it| !it.by_itself).map(|it| it.excused);
         let excused = before.or_else(|| run.excused.clone()).unwrap_or_default();
-        turn.status.settling = Some(Settling { since: None, excused });
+        turn.status.settling = Some(Settling { excused, ..Settling::default() });
+    } else if turn.case.is_in_trouble() {
+        // It is not back, and the action's marks must not wait for that.
+        turn.status.settling.take_if(|settling| settling.by_itself);
     }
 }
 

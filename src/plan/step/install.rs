@@ -7,7 +7,7 @@ use crate::{
     model::{BmcFault, FaultKind, Milestone, Phase, Power, Reason, Running, Step, later},
     observe::Seen,
     plan::{
-        Effect,
+        Effect, InstallOrder, Premises,
         reprovision::{self, Standing},
         time::secs,
         turn::Turn,
@@ -15,7 +15,12 @@ use crate::{
 };
 
 const ARM_AGAIN: Duration = secs(15);
+/// No new try begins after this.
 const ARM_LIMIT: Duration = secs(180);
+/// A try begins within this of the approval's last check: one request in flight, and one to read the BMC.
+const BEGIN_WITHIN: Duration = secs(65);
+/// A try ends within this: 30 requests to the slowest BMC that we support.
+const END_WITHIN: Duration = secs(15 * 60);
 
 pub(super) const LAPSED: &str =
     "the approval has lapsed, or the host has changed since it was given; nothing was installed";
@@ -51,7 +56,7 @@ pub(super) fn arm(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
         return None;
     }
     let fault = last.and_then(|last| last.value.as_ref().err());
-    if time.watched(run.since, ARM_LIMIT) {
+    if !turn.is_busy() && time.watched(run.since, ARM_LIMIT) {
         let why = fault.map_or("its BMC did not answer", |fault| &fault.message);
         return fail(run, &format!("its installer could not be armed: {why}"));
     }
@@ -80,8 +85,14 @@ pub(super) fn arm(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
     // it is cleared wherever we stop.
     let ours = *turn.status.installer.get_or_insert(method) == method;
     if ours && due && !turn.trust.login_barred && turn.is_same_machine(run) {
-        let identity = Box::new(run.identity.clone()?);
-        turn.effect = Some(Effect::ArmInstaller(Box::new(turn.target()), identity, Box::new(approval)));
+        turn.effect = Some(Effect::ArmInstaller(Box::new(InstallOrder {
+            target: turn.target(),
+            approval,
+            premises: Premises { host: Some((&case.host.meta).into()), ..turn.premises(run) },
+            begin_by: later(time.now, BEGIN_WITHIN),
+            end_by: later(time.now, END_WITHIN),
+            identity: run.identity.clone()?,
+        })));
     }
     None
 }

@@ -17,7 +17,7 @@ pub(super) use finish::{give_way, gives_way};
 use jiff::Timestamp;
 
 use super::{
-    Effect, Notice, Order, Premises,
+    ActionPremise, Effect, Notice, Order, Premises,
     blockers::{self, Want},
     limits::Limits,
     need,
@@ -33,6 +33,7 @@ use crate::model::{
 pub(super) const TOGGLE_LAG: Duration = secs(300);
 /// An action that cannot send its first command for this long gives up.
 const FIRST_COMMAND_LIMIT: Duration = secs(600);
+const QUICK_BOOT_CHECK: Duration = secs(3);
 const TIMELINE_LIMIT: usize = 40;
 
 /// Adds to an action's timeline. Retries of one thing make one line, and its start is never dropped.
@@ -165,12 +166,26 @@ impl<'a> Turn<'a> {
         self.case.node().map(|_| self.case.beats.map(|beats| beats.lease.renewed.clone()).unwrap_or_default())
     }
 
+    /// What every write to the BMC rests on. A slow BMC leaves a person time to change these.
+    fn premises(&self, run: &Running) -> Premises {
+        Premises {
+            policy: self.case.policy().map(|policy| (&policy.meta).into()),
+            // One that has its outcome only finishes what it began.
+            action: (self.action_of(run).filter(|_| run.outcome.is_none()))
+                .map(|action| ActionPremise::NotDeleted((&action.meta).into())),
+            ..Premises::default()
+        }
+    }
+
     pub(super) fn order(&self, run: &Running, command: Command) -> Option<Order> {
         let (case, want) = (self.case, Want::from(run));
         let takes_down = command != Command::On;
         let automatic = takes_down && run.cause.is_some();
+        // Before a power-off the plan's own check is repeated only if that is quick. The limits were
+        // counted when this was planned, and would be out of date after a slow one.
+        let is_quick = case.notes.bmc.boot_read_time < QUICK_BOOT_CHECK;
         let checks_boot = matches!(command, Command::On | Command::Reset)
-            || (want.boots() && !self.has_commanded(run) && !need::is_hung(self));
+            || (is_quick && want.boots() && !self.has_commanded(run) && !need::is_hung(self));
         // A toggle whose status lags would shut down a node that has come back meanwhile.
         let toggles_on = !takes_down && self.capabilities().toggles;
         Some(Order {
@@ -178,11 +193,9 @@ impl<'a> Turn<'a> {
             command,
             action: run.uid.clone(),
             premises: Premises {
-                host: None,
-                policy: case.policy().map(|policy| (&policy.meta).into()),
-                action: None,
                 node: case.node().filter(|_| takes_down || toggles_on).map(|node| Box::new(node.clone())),
                 lease: self.last_renewal().filter(|_| toggles_on || (automatic && !case.life.beating)),
+                ..self.premises(run)
             },
             stored: Some(((&case.host.meta).into(), case.host.status.clone())),
             identity: run.identity.clone()?,

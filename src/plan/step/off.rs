@@ -8,6 +8,7 @@ use crate::{
         ActionType, Answer, Cause, Command, FaultKind, INTENT_DEADLINE, Intent, Metal3Hold, Metal3Mode,
         Milestone, Phase, Power, Reason, Running, Step, elapsed,
     },
+    observe::overdue_after,
     plan::{
         blockers::{self, Stage, Want, blockers},
         limits::Limits,
@@ -185,7 +186,9 @@ fn send_again<'a>(
 ) {
     let due = match (intent.command, intent.answer) {
         (Command::Shutdown, Answer::Refused) => true,
-        (Command::Shutdown, _) => turn.time.watched(intent.at, shutdown),
+        (Command::Shutdown, _) => {
+            turn.time.watched(intent.at, shutdown) || is_past_shutting_down(turn, run, intent)
+        }
         (_, Answer::Refused) => turn.may_retry(intent),
         _ if turn.capabilities().toggles => turn.time.watched(intent.at, TOGGLE_LAG),
         (_, Answer::Unanswered) => turn.time.watched(intent.at, AFTER_NO_ANSWER),
@@ -203,6 +206,14 @@ fn send_again<'a>(
     if clear {
         turn.send(turn.order(run, Command::ForceOff));
     }
+}
+
+/// Whether a hung host need not be given the rest of its `shutdownTimeout`. A shutdown ends in
+/// silence too, so a planned one keeps its time unless the node was silent before it was asked.
+fn is_past_shutting_down(turn: &Turn<'_>, run: &Running, intent: &Intent) -> bool {
+    let life = &turn.case.life;
+    let was_silent = elapsed(life.last_sign, intent.at) >= overdue_after(life.lease);
+    (was_silent || Want::from(run).is_repair()) && need::is_hung(turn)
 }
 
 /// Whether a power-off that was accepted, and has done nothing, may be followed by another.

@@ -4,7 +4,7 @@ use powerhand::{
     bmc::{Access, Bmc},
     clock::Clock,
     mock::{RedfishFault::*, RedfishOptions, RedfishServer, Write},
-    model::{Command, FaultKind, Power, Purpose},
+    model::{Arming, Command, FaultKind, Identity, Power, Purpose},
 };
 
 use super::{Rig, fault, way};
@@ -13,6 +13,8 @@ async fn two_ways(clock: Clock) -> (Rig, RedfishServer, Bmc) {
     let rig = Rig::start(clock, RedfishOptions::default()).await;
     let second = RedfishServer::start(rig.machine.clone(), RedfishOptions::default()).await.unwrap();
     let bmc = rig.connector.open(Access { fallback: Some(way(&second)), ..way(&rig.server).into() }).unwrap();
+    let identity = Identity { uuid: Some(rig.machine.state().uuid.to_string()), ..Identity::default() };
+    bmc.set_arming(Some(&Arming { identity, fallback: None, basis: String::new() }));
     (rig, second, bmc)
 }
 
@@ -25,7 +27,7 @@ async fn a_fence_goes_by_the_fallback_and_stays_there_when_the_primary_is_down()
         rig.server.set_fault(down, false);
         bmc.send(Command::ForceOff).await.unwrap();
         assert_eq!(rig.server.requests(), 0);
-        let reading = bmc.read(Purpose::Enrol).await.unwrap();
+        let reading = bmc.read(Purpose::Power).await.unwrap();
         assert_eq!((reading.power, reading.used_fallback), (Power::Off, true));
         assert_eq!(rig.machine.writes(), [Write::ForceOff]);
     }
@@ -42,7 +44,10 @@ async fn the_primary_is_taken_again_after_a_while_or_when_the_fallback_fails() {
         if !fallback_fails {
             rig.clock.sleep(std::time::Duration::from_secs(125)).await;
         }
-        assert!(!bmc.read(Purpose::Enrol).await.unwrap().used_fallback);
+        let asked = rig.server.requests();
+        // Whichever answers first, the primary way must have been asked.
+        bmc.read(Purpose::Power).await.unwrap();
+        assert!(rig.server.requests() > asked);
     }
 }
 
@@ -57,11 +62,25 @@ async fn a_refused_login_is_not_hidden_by_the_fallback() {
 #[tokio::test]
 async fn a_command_never_changes_its_way_but_the_next_read_does() {
     let (rig, second, bmc) = two_ways(Clock::real()).await;
-    assert!(!bmc.read(Purpose::Enrol).await.unwrap().used_fallback);
+    assert!(!bmc.read(Purpose::Power).await.unwrap().used_fallback);
     rig.server.set_fault(LostReply, true);
     assert_eq!(bmc.send(Command::ForceOff).await.unwrap_err().kind, FaultKind::OutcomeUnknown);
     assert_eq!(second.requests(), 0);
-    assert!(bmc.read(Purpose::Enrol).await.unwrap().used_fallback);
+    assert!(bmc.read(Purpose::Power).await.unwrap().used_fallback);
+
+    // The next boot is still read by the primary way, and the command that follows goes by the other.
+    rig.server.set_fault(BootNext, true);
+    let reading = bmc.read(Purpose::Boot).await.unwrap();
+    assert_eq!((reading.used_fallback, reading.next_boot.unwrap().armed), (true, vec!["BootNext".into()]));
+    bmc.send(Command::On).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_check_of_the_next_boot_that_fails_in_part_is_not_left_to_the_fallback() {
+    let (rig, second, bmc) = two_ways(Clock::real()).await;
+    rig.server.set_fault(BrokenManager, true);
+    bmc.read(Purpose::Boot).await.unwrap_err();
+    assert_eq!(second.requests(), 0);
 }
 
 #[tokio::test]
@@ -112,14 +131,23 @@ async fn a_handle_and_its_calls_are_small_and_can_move_between_threads() {
 }
 
 #[tokio::test]
-async fn a_command_behind_a_read_that_hangs_is_dropped_rather_than_sent_late() {
+async fn a_check_that_hangs_gives_way_to_a_command() {
     let rig = Rig::with(&[]).await;
     rig.power().await;
     rig.server.set_fault(StalledReply, true);
-    tokio::select! {
-        biased;
-        read = rig.bmc.read(Purpose::Boot) => panic!("the read ended first: {read:?}"),
-        sent = rig.bmc.send(Command::ForceOff) => assert_eq!(sent.unwrap_err().kind, FaultKind::Busy(None)),
-    }
-    assert_eq!(rig.machine.writes(), []);
+    let (read, sent) = tokio::join!(biased; rig.bmc.read(Purpose::Boot), rig.bmc.send(Command::ForceOff));
+    assert!(matches!(read.unwrap_err().kind, FaultKind::Deferred(_)));
+    assert_eq!((sent, rig.machine.writes()), (Ok(()), vec![Write::ForceOff]));
+}
+
+#[tokio::test]
+async fn no_read_comes_between_a_command_and_its_reading() {
+    let rig = Rig::with(&[]).await;
+    let turn = rig.bmc.reserve().await;
+    let command = async move {
+        turn.read(Purpose::Power).await.unwrap();
+        turn.send(Command::ForceOff).await.unwrap();
+    };
+    let (power, ()) = tokio::join!(biased; rig.power(), command);
+    assert_eq!(power, Power::Off);
 }

@@ -175,6 +175,11 @@ impl World {
             return self.require(!others, "P3", "another machine's boot settings are cleared");
         }
         self.check_machine(host, index, read_at);
+        self.require(
+            !self.is_held(host) || !self.knows_policy(process),
+            "P5",
+            "an installer is armed under a hold",
+        );
         if index != number(host) {
             // The race was lost, so that machine goes the way of the approved one.
             self.ledger.of[index].consent = Some(super::Consent { volumes: Vec::new(), armed: true });

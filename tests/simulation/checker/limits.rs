@@ -33,15 +33,18 @@ impl World {
         }
         let (now, machine, policy) = (self.now, &self.machines[index], &self.script.policy);
         let silence = now - machine.last_heartbeat.max(sending.sees_since);
-        let too_soon =
-            silence < policy.repair.silent_for.0.as_millis() as Millis && self.ledger.restored.is_none();
+        let limit = match self.ledger.of[index].reported {
+            true => policy.repair.silent_for.0.min(policy.drain.shutdown_timeout.0),
+            false => policy.repair.silent_for.0,
+        };
+        let too_soon = silence < limit.as_millis() as Millis && self.ledger.restored.is_none();
         let node = self.cluster.objects.nodes.get(&name(index));
         let cordoned = self.ledger.of[index].admin_cordon
             && self.ledger.restored.is_none()
             && node.is_some_and(|node| node.cordoned);
         let (began, ends) = machine.bmc.firmware_job;
         let updating = now < ends
-            && now - began > 100 * SECOND
+            && now - began > 100 * SECOND + 25 * machine.bmc.latency
             && self.now - machine.bmc.hides_boot_until > 100 * SECOND
             && self.now - machine.bmc.silent_until > 100 * SECOND
             && matches!(machine.bmc.kind, crate::bmc::Kind::Plain | crate::bmc::Kind::ShowsResets);

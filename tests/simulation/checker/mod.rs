@@ -30,6 +30,10 @@ pub(crate) struct History {
     pub(crate) replay: Option<(Millis, Vec<(usize, u32)>)>,
     /// A cable moved, and it got the installer that was meant for another machine.
     pub(crate) armed_astray: bool,
+    /// A fault may have made it unhealthy.
+    pub(crate) struck: bool,
+    /// A health checker has asked for its repair.
+    pub(crate) reported: bool,
     pub(crate) said_off: bool,
     pub(crate) admin_cordon: bool,
     pub(crate) cordoned_at: Millis,

@@ -9,6 +9,7 @@ use powerhand::{
 };
 
 use crate::{
+    bmc::SLOWEST_ANSWER,
     cluster::date,
     machine::{Actor, State},
     people::ADMIN_TAINT,
@@ -26,12 +27,15 @@ impl World {
     /// The workloads of a machine are being let go.
     fn check_proof(&mut self, index: usize) {
         let (now, machine) = (self.now, &self.machines[index]);
+        // A proof counts from the BMC's answer, and the node's silence covers the time that it took.
+        let slowest = if machine.bmc.slow_until > 0 { SLOWEST_ANSWER } else { 0 }.max(machine.bmc.latency);
         let just_started = now - machine.powered <= FRESH;
         // With no sign of life to contradict them, a BMC's steady Off and a person's word stand.
         let signs = machine.is_reachable(now)
             && now - machine.since.max(machine.cut_off_until).max(self.cluster.last_down) > 11 * SECOND
             && (!machine.kubelet_dead || (self.is_probed(index) && !machine.firewalled));
-        let misled = machine.bmc.misled.is_some_and(|at| now - at <= FRESH);
+        let misled =
+            machine.bmc.misled.max(Some(machine.powered)).is_some_and(|at| now - at <= FRESH + slowest);
         let on_word = self.ledger.of[index].said_off
             && self
                 .cluster
@@ -199,6 +203,17 @@ impl World {
 
     pub(crate) fn check_policy(&mut self, policy: &Policy, new: &PolicyStatus) {
         note!(self, "the policy has {:?}", new.waiting.iter().map(|wait| wait.reason).collect::<Vec<_>>());
+        let is_sound = |index: &usize| {
+            let node = self.cluster.objects.nodes.get(&name(*index));
+            !self.ledger.of[*index].struck
+                && self.machines[*index].boot == 0
+                && self.machines[*index].state == State::Running
+                && self.is_probed(*index)
+                && node.is_some_and(Node::is_ready)
+        };
+        let failed = self.machines.len() - (0..self.machines.len()).filter(is_sound).count();
+        let false_alarm = policy.status.storm.is_none() && new.storm.is_some() && failed <= 1;
+        self.require(!false_alarm || self.cluster.last_down > 0, "P5", "one dead node is taken for a storm");
         if policy.status.incident.is_some() && new.incident != policy.status.incident {
             let resumed = policy.meta.annotations.get(names::RESUME) == policy.status.incident.as_deref();
             self.require(resumed, "P5", "a latch is lifted by nobody");

@@ -1,5 +1,7 @@
 //! Whether a host's BMC is its Node's, and can be believed.
 
+mod fallback;
+
 use std::{net::IpAddr, time::Duration};
 
 use super::{bind::NodeIndex, proof, remedy::patch_host, time::secs, turn::Turn};
@@ -70,6 +72,7 @@ pub(super) fn assess(turn: &mut Turn<'_>) {
         Err(wait) => Some(wait.clone()),
     };
     turn.trust.unidentified = matched.err();
+    fallback::assess(turn);
 }
 
 fn unusable(turn: &Turn<'_>) -> Option<Waiting> {
@@ -87,13 +90,15 @@ fn unusable(turn: &Turn<'_>) -> Option<Waiting> {
         Some(fault) => Some(explain(turn, fault)),
         None if turn.trust.login_barred => Some(turn.reason(
             Reason::LoginRefused,
-            "the BMC refused this login, so it is not tried again for 11 minutes, or until the Secret changes",
+            "the BMC refused this login, so it is tried again only after a pause, or when the Secret changes",
         )),
         None if turn.status.hardware.as_ref().is_some_and(|hardware| hardware.read_only) => {
             Some(turn.reason(Reason::Forbidden, "the BMC's account may read, but not control power"))
         }
         // After a restart, what was wrong stays on show until the BMC has been asked again.
-        None if bmc.reading.is_none() => case.host.status.waiting.iter().find(|wait| is_bmc_fault(wait.reason)).cloned(),
+        None if bmc.reading.is_none() => {
+            case.host.status.waiting.iter().find(|wait| is_bmc_fault(wait.reason)).cloned()
+        }
         None => None,
     }
 }
@@ -312,7 +317,7 @@ fn arm(turn: &mut Turn<'_>, matched: &Match) -> Result<(), Waiting> {
         turn.status
             .proven
             .take_if(|_| turn.status.armed.as_ref().is_some_and(|old| !old.identity.is_still(&identity)));
-        turn.status.armed = Some(Arming { identity, basis: basis.clone() });
+        turn.status.armed = Some(Arming { identity, fallback: None, basis: basis.clone() });
     }
     if *matched == Match::Stated && turn.status.proven.as_ref() != Some(&basis) {
         return Err(turn.reason(

@@ -1,0 +1,178 @@
+//! One machine's BMC. Calls take turns, and a command keeps the turn from its reading to its answer.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Mutex, MutexGuard, Notify},
+    time::{sleep, timeout},
+};
+
+use self::routes::Routes;
+use super::{Access, Shared, driver::Driver};
+use crate::model::{
+    Approval, Arming, BmcFault, Command, FaultKind, InstallMethod, Purpose, Reading, printable,
+};
+
+mod routes;
+
+/// How long a read may go on once a more urgent call waits. A quick BMC has answered by then.
+const GRACE: Duration = Duration::from_secs(1);
+/// When to try again after giving way: a routine check, and any other read.
+const ROUTINE_AGAIN: Duration = Duration::from_secs(30);
+const READ_AGAIN: Duration = Duration::from_secs(1);
+/// Callers take an unanswered command to be on its way for a minute, so none may leave later than this.
+const COMMAND_TIME: Duration = Duration::from_secs(45);
+const EVENT_LOG_TIME: Duration = Duration::from_secs(120);
+const EVENT_LOG_ENTRIES: usize = 5;
+
+/// A handle to one machine's BMC. Calls take turns, except for [`Bmc::event_log`].
+pub struct Bmc {
+    routes: Routes,
+    turn: Mutex<()>,
+    /// Something other than a routine check waits for the turn.
+    wanted: Notify,
+    /// A write waits for the turn.
+    wanted_for_write: Notify,
+}
+
+/// The turn on a BMC. No other call comes between the calls that are made through it.
+pub struct Reserved<'a> {
+    routes: &'a Routes,
+    _turn: MutexGuard<'a, ()>,
+}
+
+impl Bmc {
+    pub(super) fn open(shared: &Arc<Shared>, access: Access) -> Result<Self, BmcFault> {
+        Ok(Self {
+            routes: Routes::open(shared, &access)?,
+            turn: Mutex::default(),
+            wanted: Notify::new(),
+            wanted_for_write: Notify::new(),
+        })
+    }
+
+    /// Every value of [`Bmc::protocol`].
+    pub const PROTOCOLS: [&str; 3] = ["Redfish", "IPMI", "Robot"];
+
+    /// What the way of the last successful read speaks; before any, the primary way.
+    pub fn protocol(&self) -> &'static str {
+        let [redfish, ipmi, robot] = Self::PROTOCOLS;
+        match self.routes.last().driver {
+            Driver::Redfish(_) => redfish,
+            Driver::Ipmi(_) => ipmi,
+            Driver::Robot(_) => robot,
+        }
+    }
+
+    /// Says which machine this is. The fallback is then used only while it answers for that machine.
+    pub fn set_arming(&self, arming: Option<&Arming>) {
+        self.routes.set_arming(arming);
+    }
+
+    /// Reads power and identity, and whatever else `purpose` calls for. A read of many requests
+    /// ends as [`FaultKind::Deferred`] if it would hold up a write, and a routine one for any call.
+    pub async fn read(&self, purpose: Purpose) -> Result<Reading, BmcFault> {
+        let (rival, again) = match purpose {
+            Purpose::Routine => (self.wanted.notified(), ROUTINE_AGAIN),
+            _ => {
+                self.wanted.notify_waiters();
+                (self.wanted_for_write.notified(), READ_AGAIN)
+            }
+        };
+        let read = async {
+            let _turn = self.turn.lock().await;
+            Box::pin(self.routes.read(purpose)).await
+        };
+        tokio::select! {
+            result = read => result,
+            () = async { rival.await; sleep(GRACE).await }, if purpose != Purpose::Power => {
+                Err(BmcFault::new(FaultKind::Deferred(again), "the check gave way to a more urgent request"))
+            }
+        }
+    }
+
+    /// Waits for the turn, and keeps it until the result is dropped.
+    pub async fn reserve(&self) -> Reserved<'_> {
+        self.wanted.notify_waiters();
+        self.wanted_for_write.notify_waiters();
+        Reserved { routes: &self.routes, _turn: self.turn.lock().await }
+    }
+
+    /// [`Reserved::send`], for a caller that makes no other call meanwhile.
+    pub async fn send(&self, command: Command) -> Result<(), BmcFault> {
+        self.reserve().await.send(command).await
+    }
+
+    /// [`Reserved::arm_installer`], likewise.
+    pub async fn arm_installer(&self, approval: &Approval) -> Result<(), BmcFault> {
+        self.reserve().await.arm_installer(approval).await
+    }
+
+    /// [`Reserved::clear_installer`], likewise.
+    pub async fn clear_installer(&self, method: InstallMethod) -> Result<(), BmcFault> {
+        self.reserve().await.clear_installer(method).await
+    }
+
+    /// The last few entries of the hardware's event log, oldest first. It is empty if they cannot
+    /// be had in time, or no login has worked yet.
+    pub async fn event_log(&self) -> Vec<String> {
+        let route = self.routes.last();
+        let Some(login) = route.proven_login() else { return Vec::new() };
+        let Ok(Ok(entries)) = timeout(EVENT_LOG_TIME, route.driver.event_log(login)).await else {
+            return Vec::new();
+        };
+        let older = entries.len().saturating_sub(EVENT_LOG_ENTRIES);
+        entries[older..].iter().map(|entry| printable(entry, 200)).collect()
+    }
+
+    /// Ends any session. The handle can still be used, and then logs in again.
+    pub async fn close(&self) {
+        self.routes.close().await;
+    }
+}
+
+impl Reserved<'_> {
+    /// Reads power and identity, and whatever else `purpose` calls for.
+    pub async fn read(&self, purpose: Purpose) -> Result<Reading, BmcFault> {
+        Box::pin(self.routes.read(purpose)).await
+    }
+
+    /// Reads power and identity by the primary way, however slow, unless that cannot be reached.
+    /// Boot settings are changed after this, since the fallback may not be able to change them.
+    pub async fn read_by_primary(&self) -> Result<Reading, BmcFault> {
+        Box::pin(self.routes.read_in_order(Purpose::Power)).await
+    }
+
+    /// Sends `command` once, by the way and to the machine of the last successful read. It
+    /// succeeds if the BMC accepts it or the machine is in that state already.
+    pub async fn send(&self, command: Command) -> Result<(), BmcFault> {
+        let route = self.routes.last();
+        let sending = Box::pin(route.write(|login| route.driver.send(login, command)));
+        let result = timeout(COMMAND_TIME, sending).await.unwrap_or_else(|_| {
+            Err(BmcFault::new(FaultKind::OutcomeUnknown, format!("no answer within {COMMAND_TIME:?}")))
+        });
+        if let Err(BmcFault { kind: FaultKind::Unreachable | FaultKind::OutcomeUnknown, .. }) = result {
+            self.routes.note_failed_command();
+        }
+        result
+    }
+
+    /// Makes the approved installer start at the next boot only, and reads the setting back. It
+    /// is safe to repeat.
+    pub async fn arm_installer(&self, approval: &Approval) -> Result<(), BmcFault> {
+        let route = self.routes.last();
+        Box::pin(route.write(|login| route.driver.arm_installer(login, approval))).await
+    }
+
+    /// Clears what `method` sets, and nothing else. It is safe to repeat.
+    pub async fn clear_installer(&self, method: InstallMethod) -> Result<(), BmcFault> {
+        let (last, primary) = (self.routes.last(), self.routes.primary());
+        match last.clear_installer(method).await {
+            // What the fallback cannot clear, the primary way must have set.
+            Err(fault) if fault.kind == FaultKind::Unsupported && !std::ptr::eq(last, primary) => {
+                primary.clear_installer(method).await
+            }
+            result => result,
+        }
+    }
+}
