@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
-use kube::ResourceExt;
+use kube::{ResourceExt, api::ApiResource};
 use powerhand::{
+    api::PowerRemediation,
     mock::{
         Supply,
-        Write::{ForceOff, On},
+        Write::{ForceOff, On, Shutdown},
     },
     model::{
         HostState, Power, Reason,
@@ -27,6 +28,12 @@ scenarios!(
     with_no_attempts_a_hung_node_is_fenced_and_parked,
     a_host_that_would_start_an_installer_is_fenced_and_not_booted,
     with_a_silent_bmc_nothing_moves_until_a_person_confirms,
+);
+scenarios!(embedded only:
+    a_checkers_request_gets_a_hung_node_no_drain_and_no_shutdown,
+    a_checkers_request_fences_a_hung_node_before_a_long_silent_for,
+    a_graceful_repair_cuts_the_power_once_its_node_has_hung,
+    boots_recorded_by_a_clock_that_was_ahead_count_for_one_day,
 );
 
 async fn a_hung_node_is_fenced_and_comes_back_with_its_disks(world: &mut World) {
@@ -173,4 +180,55 @@ async fn with_a_silent_bmc_nothing_moves_until_a_person_confirms(world: &mut Wor
     world.powerhand(&["confirm-off", "node-1"]).await;
     world.until_moved("web", "node-1").await;
     assert_eq!(world.writes("node-1"), []);
+}
+
+async fn hang_and_report(world: &mut World, policy: serde_json::Value) {
+    world.start(3, policy).await;
+    world.deploy_movable("web", "node-1").await.unwrap();
+    world.machine("node-1").hang();
+    world.until_state("node-1", HostState::Suspect).await;
+    let metadata = json!({"name": "node-1", "namespace": "default"});
+    world
+        .create(
+            json!({"apiVersion": "powerhand.io/v1alpha1", "kind": "PowerRemediation", "metadata": metadata}),
+        )
+        .await;
+
+    world.until_moved("web", "node-1").await;
+    let requests = world.admin.api(Some("default"), &ApiResource::erase::<PowerRemediation>(&()));
+    requests.delete("node-1", &Default::default()).await.unwrap();
+    world.until_repaired("node-1").await;
+    assert_eq!(world.writes("node-1"), [ForceOff, On]);
+    assert!(!world.events("node-1").contains(&"Drained".into()));
+}
+
+async fn a_checkers_request_gets_a_hung_node_no_drain_and_no_shutdown(world: &mut World) {
+    hang_and_report(world, json!({"repair": {"silentFor": "60s"}, "drain": {"shutdownTimeout": "1h"}})).await;
+}
+
+async fn a_checkers_request_fences_a_hung_node_before_a_long_silent_for(world: &mut World) {
+    hang_and_report(world, json!({"repair": {"silentFor": "1h"}, "drain": {"shutdownTimeout": "60s"}})).await;
+}
+
+async fn a_graceful_repair_cuts_the_power_once_its_node_has_hung(world: &mut World) {
+    let sick = json!({"type": "KernelDeadlock", "status": "True", "for": "1s"});
+    world.start(3, json!({"repair": {"conditions": [sick]}, "drain": {"shutdownTimeout": "1h"}})).await;
+    world.machine("node-1").state().shutdown_time = Duration::from_secs(3600);
+    world.server("node-1").kubelet.set_condition("KernelDeadlock", "True");
+    world.until("it is asked to shut down", |world| !world.writes("node-1").is_empty()).await;
+
+    world.machine("node-1").hang();
+    world.server("node-1").kubelet.set_condition("KernelDeadlock", "False");
+    world.until_repaired("node-1").await;
+    assert_eq!(world.writes("node-1"), [Shutdown, ForceOff, On]);
+}
+
+async fn boots_recorded_by_a_clock_that_was_ahead_count_for_one_day(world: &mut World) {
+    world.start(1, json!({})).await;
+    let ahead = world.clock.now() + Duration::from_secs(365 * 24 * 3600);
+    world.write_host_status("node-1", json!({"recentBoots": [ahead]})).await;
+
+    let counts_from_now =
+        |world: &World| matches!(world.host("node-1").recent_boots[..], [at] if at <= world.clock.now());
+    world.until("the boot counts from now", counts_from_now).await;
 }

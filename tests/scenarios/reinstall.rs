@@ -69,7 +69,7 @@ impl World {
         self.until(&format!("{value:?} is refused: {why}"), refused).await;
     }
 
-    async fn write_host_status(&self, host: &str, status: Value) {
+    pub(crate) async fn write_host_status(&self, host: &str, status: Value) {
         let patch = Patch::Merge(json!({"status": status}));
         Api::<BareMetalHost>::all(self.admin.client())
             .patch_status(host, &PatchParams::default(), &patch)

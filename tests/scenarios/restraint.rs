@@ -6,11 +6,11 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use powerhand::{
     mock::{Os, RedfishFault},
-    model::{HostState, Reason, names::OUT_OF_SERVICE},
+    model::{HostState, Phase, Reason, names::OUT_OF_SERVICE},
 };
 use serde_json::json;
 
-use crate::harness::World;
+use crate::harness::{POLICY, World};
 
 scenarios!(
     a_bmc_that_says_off_is_not_believed_while_the_kubelets_port_answers,
@@ -19,6 +19,11 @@ scenarios!(
     a_host_that_a_person_reset_is_given_its_boot_time,
     four_of_ten_nodes_going_silent_together_is_a_storm,
     observe_mode_only_says_what_it_would_do,
+);
+scenarios!(a_node_that_returns_by_itself_is_unavailable_until_it_is_stable);
+scenarios!(embedded only:
+    a_node_that_reboots_between_two_heartbeats_is_unavailable_until_it_is_stable,
+    one_dead_node_is_no_storm_while_the_heartbeats_of_the_others_are_held_up,
 );
 
 const NOBODY: [&str; 0] = [];
@@ -113,4 +118,52 @@ async fn observe_mode_only_says_what_it_would_do(world: &mut World) {
     }
     assert_eq!(world.runs_on("web").as_deref(), Some("node-1"));
     assert_eq!(world.runs_on("db").as_deref(), Some("node-2"));
+}
+
+async fn a_node_that_returns_by_itself_is_unavailable_until_it_is_stable(world: &mut World) {
+    world.start(3, json!({"repair": {"silentFor": "1h", "stableFor": "60s"}})).await;
+    world.machine("node-1").hang();
+    world.until_state("node-1", HostState::Suspect).await;
+    let action = world.act(json!({"host": "node-2", "type": "Reboot"})).await;
+    world.until_waiting("node-2", Reason::Budget).await;
+
+    let back = world.clock.now();
+    world.machine("node-1").state().os = Os::Running;
+    see_next_reboot_wait(world, &action, back).await;
+}
+
+async fn a_node_that_reboots_between_two_heartbeats_is_unavailable_until_it_is_stable(world: &mut World) {
+    world.start(3, json!({"repair": {"silentFor": "1h", "stableFor": "60s"}})).await;
+    let (machine, back) = (world.machine("node-1"), world.clock.now());
+    machine.state().boot_time = Duration::from_secs(1);
+    world.until_heartbeat("node-1").await;
+    machine.lose_power();
+    machine.start_by_hand();
+    world.until_repaired("node-1").await;
+
+    let action = world.act(json!({"host": "node-2", "type": "Reboot"})).await;
+    see_next_reboot_wait(world, &action, back).await;
+}
+
+async fn see_next_reboot_wait(world: &World, action: &str, back: jiff::Timestamp) {
+    assert_eq!(world.until_finished(action).await, Phase::Succeeded);
+    let (shut_down, _) = world.machine("node-2").state().writes[0];
+    assert!(
+        shut_down >= back + Duration::from_secs(60),
+        "node-1 was back at {back}, and node-2 went at {shut_down}"
+    );
+}
+
+async fn one_dead_node_is_no_storm_while_the_heartbeats_of_the_others_are_held_up(world: &mut World) {
+    world.start(3, json!({})).await;
+    // Long enough to be overdue, and too short for Kubernetes to give them up, as when an API server dies.
+    let others = || world.servers[1..].iter().map(|server| &server.kubelet);
+    others().for_each(|kubelet| kubelet.configure(|kubelet| kubelet.cut_off = true));
+    world.machine("node-1").hang();
+    world.clock.sleep(Duration::from_secs(25)).await;
+    others().for_each(|kubelet| kubelet.configure(|kubelet| kubelet.cut_off = false));
+    world.until_repaired("node-1").await;
+
+    assert!(!world.events(POLICY).contains(&"Storm".into()));
+    assert_eq!(world.commanded(), ["node-1"]);
 }

@@ -12,6 +12,7 @@
 //! ```
 
 mod binary;
+mod captures;
 mod control_plane;
 mod line;
 mod link;
@@ -22,6 +23,7 @@ mod set_up;
 mod world;
 
 pub use binary::*;
+pub use captures::*;
 pub use control_plane::*;
 pub use line::*;
 pub use link::*;

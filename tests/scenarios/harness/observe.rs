@@ -74,8 +74,17 @@ impl World {
 
     /// When a Node was first seen with this taint, if ever.
     pub fn first_tainted(&self, node: &str, key: &str) -> Option<Timestamp> {
+        self.tainted_after(node, key, Timestamp::MIN)
+    }
+
+    /// The same, from `since` on.
+    pub fn tainted_after(&self, node: &str, key: &str, since: Timestamp) -> Option<Timestamp> {
         let tainted = |seen: &Node| seen.name_any() == node && taints(seen).iter().any(|own| own == key);
-        self.witness.history::<Node>().into_iter().find(|(_, seen)| tainted(seen)).map(|(time, _)| time)
+        self.witness
+            .history::<Node>()
+            .into_iter()
+            .find(|(time, seen)| *time >= since && tainted(seen))
+            .map(|(time, _)| time)
     }
 
     /// The pod of a workload from `deploy_movable` or `deploy_database`.

@@ -1,1 +1,0 @@
-//! BMCs as slow as real ones.
