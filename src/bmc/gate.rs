@@ -2,7 +2,7 @@
 //!
 //! Every host that uses one credential on one BMC passes the same gate. A credential in doubt is
 //! tested by one call at a time, and two refusals in a row shut the gate: the strictest BMCs, and
-//! Robot, lock out at three.
+//! Robot, lock out at three. It stays shut for longer each time, until a call succeeds.
 
 use std::{
     sync::{Arc, Mutex},
@@ -12,21 +12,23 @@ use std::{
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::{MutexGuard, Notify};
 
 use super::registry::{Key, lock};
 use crate::{
     clock::Clock,
-    model::{Address, BmcFault, Credentials, FaultKind},
+    model::{Address, BmcFault, Credentials, FaultKind, login_pause},
 };
 
-/// How long nothing is sent after a refused login. The longest known lock-out window is 10 minutes.
-pub const LOGIN_PAUSE: Duration = Duration::from_secs(630);
+/// How long nothing is sent after the first refused login.
+pub const LOGIN_PAUSE: Duration = login_pause(1);
 /// The wait before a password that worked is tried again. Some iLOs refuse one now and then.
 const SECOND_CHANCE: Duration = Duration::from_secs(2);
 /// For this long after a success calls may overlap. Later the password may have been changed.
 const PROOF_LASTS: Duration = Duration::from_secs(5);
-/// How long a call waits for another host's call to test the credential.
-const TURN_WAIT: Duration = Duration::from_secs(30);
+/// How long a call waits for another host's call to test the credential. That may take five
+/// Redfish requests of 30 s: three to renew a session, and two to find a System.
+const TURN_WAIT: Duration = Duration::from_secs(150);
 
 /// One account with one password.
 #[derive(Clone, Copy)]
@@ -34,12 +36,30 @@ pub(crate) struct Login<'a> {
     pub(crate) username: &'a str,
     pub(crate) password: &'a SecretString,
     pub(crate) kg: Option<&'a SecretString>,
+    /// The gate that this login is passing, and whether its password is the alternate one.
+    passing: Option<(&'a Gate, bool)>,
 }
 
 impl<'a> Login<'a> {
+    pub(super) fn new(username: &'a str, password: &'a SecretString) -> Self {
+        Self { username, password, kg: None, passing: None }
+    }
+
     fn of(credentials: &'a Credentials, alternate: bool) -> Self {
         let password = alternate_of(credentials).filter(|_| alternate).unwrap_or(&credentials.password);
-        Self { username: &credentials.username, password, kg: credentials.kg.as_ref() }
+        Self { kg: credentials.kg.as_ref(), ..Self::new(&credentials.username, password) }
+    }
+
+    /// A driver calls this when the BMC has taken the login. Other hosts then need not wait for the
+    /// rest of the call, which on a slow BMC can take minutes.
+    pub(super) fn note_accepted(&self) {
+        let Some((gate, alternate)) = self.passing else { return };
+        let mut state = lock(&gate.state);
+        // Only a whole call ends a refusal. Otherwise one that is refused midway would repeat for ever.
+        if state.alternate == alternate && matches!(state.standing, Standing::Untried | Standing::Worked(_)) {
+            state.standing = Standing::Worked(Instant::now());
+            gate.accepted.notify_waiters();
+        }
     }
 }
 
@@ -66,12 +86,15 @@ pub(super) struct Gate {
     /// calls from overlapping, and lets the urgent ones go first.
     strict: bool,
     turn: tokio::sync::Mutex<()>,
+    accepted: Notify,
     state: Mutex<State>,
 }
 
 struct State {
     alternate: bool,
     standing: Standing,
+    /// How often the gate has shut since a call last succeeded.
+    shut_in_a_row: u32,
 }
 
 enum Standing {
@@ -87,7 +110,8 @@ impl Gate {
         Self {
             strict: matches!(address, Address::Hetzner { .. }),
             turn: tokio::sync::Mutex::new(()),
-            state: Mutex::new(State { alternate, standing: Standing::Untried }),
+            accepted: Notify::new(),
+            state: Mutex::new(State { alternate, standing: Standing::Untried, shut_in_a_row: 0 }),
         }
     }
 
@@ -100,7 +124,7 @@ impl Gate {
     /// Makes `call`, and once more if its login is refused and another try is safe. The result
     /// says whether the alternate password was used.
     pub(super) async fn pass<'a, T>(
-        self: &Arc<Self>,
+        self: &'a Arc<Self>,
         clock: Clock,
         credentials: &'a Credentials,
         call: impl Fn(Login<'a>) -> BoxFuture<'a, Result<T, BmcFault>>,
@@ -120,23 +144,37 @@ impl Gate {
             if let Some(time) = not_before {
                 clock.sleep_until(time).await;
             }
-            match call(Login::of(credentials, alternate)).await {
+            let login = Login { passing: Some((self, alternate)), ..Login::of(credentials, alternate) };
+            match self.finish(call(login), &mut turn).await {
                 Err(fault) if fault.kind == FaultKind::LoginRefused => {
                     self.refused(fault, alternate, credentials, turn.is_some(), clock.now());
-                    // The refusal must outlive the handles, or opening a new one would try again.
-                    let gate = self.clone();
+                    // The refusals must outlive the handles, or opening a new one would try again
+                    // at once, and start again from the shortest pause.
+                    let (gate, pause) = (self.clone(), login_pause(lock(&self.state).shut_in_a_row));
                     tokio::spawn(async move {
-                        clock.sleep(LOGIN_PAUSE).await;
+                        clock.sleep(2 * pause).await;
                         drop(gate);
                     });
                 }
                 Err(fault) => return Err(fault),
                 Ok(value) => {
-                    *lock(&self.state) = State { alternate, standing: Standing::Worked(Instant::now()) };
+                    *lock(&self.state) =
+                        State { alternate, standing: Standing::Worked(Instant::now()), shut_in_a_row: 0 };
                     return Ok((value, alternate));
                 }
             }
         }
+    }
+
+    /// Waits for `call`, and gives up `turn` as soon as the login is accepted.
+    async fn finish<T>(&self, mut call: BoxFuture<'_, T>, turn: &mut Option<MutexGuard<'_, ()>>) -> T {
+        let accepted = self.accepted.notified();
+        tokio::select! {
+            biased;
+            result = &mut call => return result,
+            () = accepted => *turn = None,
+        }
+        call.await
     }
 
     fn may_overlap(&self) -> bool {
@@ -159,14 +197,18 @@ impl Gate {
         let mut state = lock(&self.state);
         state.standing = match state.standing {
             // Calls that overlapped all learn the same thing, and only the first acts on it.
-            Standing::RefusedOnce { .. } | Standing::Shut { .. } if !alone => return,
+            Standing::RefusedOnce { .. } if !alone => return,
+            Standing::Shut { .. } => return,
             Standing::Worked(_) if state.alternate != tried => return,
             Standing::Untried | Standing::Worked(_) if alternate_of(credentials).is_some() => {
                 state.alternate = !tried;
                 Standing::RefusedOnce { retry: now }
             }
             Standing::Worked(_) if !self.strict => Standing::RefusedOnce { retry: now + SECOND_CHANCE },
-            _ => Standing::Shut { until: now + LOGIN_PAUSE, fault: Box::new(fault) },
+            _ => {
+                state.shut_in_a_row = state.shut_in_a_row.saturating_add(1);
+                Standing::Shut { until: now + login_pause(state.shut_in_a_row), fault: Box::new(fault) }
+            }
         };
     }
 }

@@ -7,6 +7,7 @@ mod driver;
 mod gate;
 mod handle;
 mod ipmi;
+mod json;
 mod redfish;
 mod registry;
 mod robot;

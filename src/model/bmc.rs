@@ -69,14 +69,14 @@ pub struct Credentials {
 ///
 /// A login during a lock-out can start that lock-out again, so the pause must outlast it. Most last
 /// 10 minutes at most, and the longest an hour. The pauses are 10.5, 21, 42 and then 63 minutes.
-pub fn login_pause(refusals_in_a_row: u32) -> Duration {
+pub const fn login_pause(refusals_in_a_row: u32) -> Duration {
     let times = match refusals_in_a_row {
         0 | 1 => 1,
         2 => 2,
         3 => 4,
         _ => 6,
     };
-    Duration::from_secs(630) * times
+    Duration::from_secs(630 * times)
 }
 
 /// The one line of a saved password, without the blank lines and the byte order mark that editors

@@ -130,3 +130,25 @@ async fn a_mistake_in_a_scenario_is_named() {
     let listing = command(&["--list-faults"]).output().await.unwrap().stdout;
     assert!(String::from_utf8_lossy(&listing).contains("lying-off"));
 }
+
+#[tokio::test]
+async fn latency_comes_from_the_command_line_or_the_scenario() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "machines: [{}, {latency: 10ms}, {latency: 0s, handshakeLatency: 1h}]").unwrap();
+    let mock = Mock::start(&[file.path().to_str().unwrap(), "--latency", "1h", "--one-at-a-time"]).await;
+    let (slow, quick, slow_to_connect) = tokio::join!(
+        mock.bmc(&["status"], 0, &["ipmi"]),
+        mock.bmc(&["status"], 1, &["redfish", "ipmi", "robot"]),
+        mock.bmc(&["status"], 2, &["redfish"]),
+    );
+    assert_eq!([slow.0, quick.0, slow_to_connect.0], [1, 0, 1]);
+}
+
+#[tokio::test]
+async fn a_slow_installer_check_does_not_use_up_the_time_for_the_proof() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "machines: [{poweredOff: true, latency: 2s, onDelay: 1s}]").unwrap();
+    let mock = Mock::start(&[file.path().to_str().unwrap()]).await;
+    let (code, rows) = mock.bmc(&["on", "--timeout", "10s"], 0, &["redfish"]).await;
+    assert_eq!(code, 0, "{rows}");
+}

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Secret;
 use powerhand::{
     api::BareMetalHost,
     mock::{
-        KubeletSettings, MockBmc, Protocol, RedfishFault, RobotFault,
+        IpmiFault, KubeletSettings, MockBmc, Protocol, RedfishFault, RobotFault,
         Write::{ForceOff, On, Reset},
         fleet::{PASSWORD, SECRET, manifest},
     },
@@ -23,6 +23,8 @@ scenarios!(embedded only, on each protocol:
 );
 scenarios!(embedded only:
     a_hung_web_server_is_passed_through_ipmi,
+    a_bmc_with_a_garbage_serial_that_answers_a_wrong_password_with_403_is_fenced,
+    a_supermicro_that_ironic_set_to_boot_from_disk_is_turned_on_again,
     an_account_that_may_only_read_leaves_its_host_unarmed,
     a_changed_certificate_shows_both_values_and_the_command_that_accepts_it,
     a_stated_identity_is_left_to_people_until_their_reboot_has_worked,
@@ -115,6 +117,36 @@ async fn a_hung_web_server_is_passed_through_ipmi(world: &mut World) {
     world.machine("node-1").hang();
 
     world.until_moved("web", "node-1").await;
+    world.until_repaired("node-1").await;
+    assert_eq!(world.writes("node-1"), [ForceOff, On]);
+}
+
+async fn a_bmc_with_a_garbage_serial_that_answers_a_wrong_password_with_403_is_fenced(world: &mut World) {
+    world.join(3).await;
+    for fault in [RedfishFault::GarbageSerial, RedfishFault::ForbidsWrongLogin] {
+        world.server("node-1").bmc.redfish().unwrap().set_fault(fault, true);
+    }
+    world.change_secret(json!({"password": "wrong", "alternatePassword": PASSWORD})).await;
+    world.start(0, json!({})).await;
+
+    world.machine("node-1").hang();
+
+    world.until_repaired("node-1").await;
+    assert_eq!((world.writes("node-1"), world.most_failed_logins()), (vec![ForceOff, On], 1));
+}
+
+async fn a_supermicro_that_ironic_set_to_boot_from_disk_is_turned_on_again(world: &mut World) {
+    world.protocol = Protocol::Ipmi;
+    world.join(3).await;
+    for fault in [IpmiFault::SupermicroUefi, IpmiFault::InvalidRoleOnSuite17] {
+        world.server("node-1").bmc.ipmi().unwrap().set_fault(fault, true);
+    }
+    world.machine("node-1").state().boot_target = Some("Hdd".into());
+    world.machine("node-1").state().boot_target_persists = true;
+    world.start(0, json!({})).await;
+
+    world.machine("node-1").hang();
+
     world.until_repaired("node-1").await;
     assert_eq!(world.writes("node-1"), [ForceOff, On]);
 }

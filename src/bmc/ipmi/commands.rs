@@ -17,11 +17,15 @@ use crate::model::{BmcFault, Command, FaultKind, Power};
 
 const BOOT_FLAG_CLEARING: u8 = 3;
 const BOOT_FLAGS: u8 = 5;
+/// The enterprise numbers that Supermicro's BMCs report.
+pub(super) const SUPERMICRO: [u32; 2] = [10876, 47488];
 
 /// Get Chassis Status.
 pub(super) struct GetPower;
 /// Get System GUID.
 pub(super) struct GetGuid;
+/// Get Device ID, for the maker's IANA enterprise number.
+pub(super) struct GetManufacturer;
 /// Get System Boot Options, for the boot flags.
 pub(super) struct GetBootFlags;
 
@@ -59,6 +63,26 @@ impl IpmiCommand for GetGuid {
     }
 }
 
+impl From<GetManufacturer> for Message {
+    fn from(_: GetManufacturer) -> Self {
+        Self::new_request(NetFn::App, 0x01, Vec::new())
+    }
+}
+
+impl IpmiCommand for GetManufacturer {
+    type Output = u32;
+    type Error = ();
+
+    fn parse_success_response(data: &[u8]) -> Result<u32, ()> {
+        match *data {
+            [_, _, _, _, _, _, low, middle, high, ..] => {
+                Ok(u32::from_le_bytes([low, middle, high & 0x0f, 0]))
+            }
+            _ => Err(()),
+        }
+    }
+}
+
 impl From<GetBootFlags> for Message {
     fn from(_: GetBootFlags) -> Self {
         Self::new_request(NetFn::Chassis, 0x09, vec![BOOT_FLAGS, 0, 0])
@@ -74,6 +98,7 @@ impl IpmiCommand for GetBootFlags {
             [_, parameter, flags, device, ..] if parameter & 0x7f == BOOT_FLAGS => Ok(BootFlags {
                 valid: flags & 0x80 != 0,
                 persistent: flags & 0x40 != 0,
+                uefi: flags & 0x20 != 0,
                 device: device >> 2 & 0x0f,
             }),
             _ => Err(()),
@@ -86,11 +111,13 @@ impl IpmiCommand for GetBootFlags {
 pub(super) struct BootFlags {
     valid: bool,
     persistent: bool,
+    uefi: bool,
     device: u8,
 }
 
 impl BootFlags {
     const NETWORK: u8 = 1;
+    const REMOTE_MEDIA: u8 = 9;
 
     /// What would start instead of the disks, by its Redfish name. The device outlasts the
     /// valid bit, so alone it means nothing.
@@ -102,10 +129,15 @@ impl BootFlags {
             5 | 8 => "Cd",
             6 => "BiosSetup",
             7 | 15 => "Floppy",
-            9 => "VirtualMedia",
+            Self::REMOTE_MEDIA => "VirtualMedia",
             11 => "RemoteDrive",
             _ => "Unknown",
         })
+    }
+
+    /// Whether this is the disk if the BMC is a Supermicro one. Ironic sets it so on those boards.
+    pub(super) fn may_be_uefi_disk(self) -> bool {
+        self.valid && self.uefi && self.device == Self::REMOTE_MEDIA
     }
 
     /// Whether this could be what [`set_netboot`] wrote.
@@ -167,6 +199,20 @@ impl Reply {
             _ => (FaultKind::Unreachable, "it failed"),
         };
         Err(BmcFault::new(kind, format!("the BMC declined to {doing}: {why} (IPMI code {:#04x})", self.code)))
+    }
+
+    /// The answer to the question `C`. `doing` follows "to".
+    pub(super) fn parse<C: IpmiCommand>(self, doing: &str) -> Result<C::Output, BmcFault> {
+        C::parse_success_response(&self.success(doing)?).map_err(|_| {
+            BmcFault::new(
+                FaultKind::Unreachable,
+                format!("the BMC's answer made no sense, when asked to {doing}"),
+            )
+        })
+    }
+
+    pub(super) fn is_unspecified_error(&self) -> bool {
+        self.code == 0xff
     }
 
     /// Whether asking again in a moment may help.

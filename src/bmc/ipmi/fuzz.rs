@@ -6,7 +6,7 @@ use ipmi_rs_core::{
 };
 
 use super::{
-    commands::{self, GetBootFlags, GetGuid, GetPower},
+    commands::{self, GetBootFlags, GetGuid, GetManufacturer, GetPower},
     handshake::{Account, Handshake},
     packet::{Session, Suite, frame},
 };
@@ -20,8 +20,7 @@ const ID: [u8; 4] = [1; 4];
 /// If bytes made without the keys are believed, or a reply answers the wrong request.
 pub fn rmcp(bytes: &[u8]) {
     let password = "password".into();
-    let login = Account::new(Login { username: "admin", password: &password, kg: None })
-        .expect("the login is short enough");
+    let login = Account::new(Login::new("admin", &password)).expect("the login is short enough");
     let question = Message::from(GetPower);
     for suite in [Suite::Sha1, Suite::Sha256] {
         let mut handshake = Handshake::new(&login, suite, 3, [1; 20]);
@@ -58,6 +57,8 @@ pub fn rmcp(bytes: &[u8]) {
         }
     }
     let _ = (GetPower::parse_success_response(bytes), GetGuid::parse_success_response(bytes));
-    let _ = GetBootFlags::parse_success_response(bytes).map(|flags| flags.armed());
+    let _ =
+        GetBootFlags::parse_success_response(bytes).map(|flags| (flags.armed(), flags.may_be_uefi_disk()));
+    let _ = GetManufacturer::parse_success_response(bytes);
     let _ = GetSelEntry::parse_success_response(bytes).map(|found| commands::describe(&found.entry));
 }

@@ -1,7 +1,8 @@
 //! The three exchanges that open an RMCP+ session. No I/O and no randomness.
 //!
 //! Each copy of a request carries a new tag, and only the answer to the latest counts: a BMC
-//! draws a new ID or nonce for each copy, which makes its earlier answers worthless.
+//! draws a new ID or nonce for each copy, which makes its earlier answers worthless. A refusal of
+//! any copy counts.
 
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
 
@@ -14,6 +15,8 @@ const RAKP3: u8 = 0x14;
 /// In the role byte: find the account by its name alone.
 const BY_NAME: u8 = 0x10;
 const INVALID_CHECK_VALUE: u8 = 0x0f;
+/// More than the copies that are ever sent.
+const MOST_SURPLUS: usize = 8;
 
 /// A login, within the protocol's lengths.
 pub(super) struct Account<'a> {
@@ -24,7 +27,7 @@ pub(super) struct Account<'a> {
 
 impl<'a> Account<'a> {
     /// Refuses what a BMC could not hold, since cutting it short would spend a failed login.
-    pub(super) fn new(Login { username: name, password, kg }: Login<'a>) -> Result<Self, &'static str> {
+    pub(super) fn new(Login { username: name, password, kg, .. }: Login<'a>) -> Result<Self, &'static str> {
         let kg = match kg.map(ExposeSecret::expose_secret) {
             None | Some("") => None,
             Some(text) => Some(match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
@@ -77,6 +80,8 @@ pub(super) struct Handshake {
     bmc_id: Option<[u8; 4]>,
     bmc_nonce: [u8; 16],
     bmc_guid: [u8; 16],
+    /// The sessions that the BMC set aside for earlier copies of our request.
+    surplus: Vec<[u8; 4]>,
 }
 
 impl Handshake {
@@ -87,7 +92,7 @@ impl Handshake {
             account: [&[BY_NAME | privilege, login.name.len() as u8], login.name.as_bytes()].concat(),
             password: suite.signer(login.password.expose_secret().as_bytes()),
             kg: login.kg.as_ref().map(|key| suite.signer(key.expose_secret())),
-            // A refusal is matched by its tag alone, so no two attempts should start alike.
+            // A refusal may be matched by its tag alone, so no two attempts should start alike.
             tag: d,
             // Zero means "no session".
             console_id: [a | 1, b, c, d],
@@ -95,6 +100,7 @@ impl Handshake {
             bmc_id: None,
             bmc_nonce: [0; 16],
             bmc_guid: [0; 16],
+            surplus: Vec::new(),
         }
     }
 
@@ -110,6 +116,12 @@ impl Handshake {
     }
 
     pub(super) fn opened(&mut self, datagram: &[u8]) -> Answer<()> {
+        if let Some(&[tag, 0, _, _, _, _, _, _, a, b, c, d, ..]) = payload(OPEN + 1, datagram)
+            && tag != self.tag
+            && self.surplus.len() < MOST_SURPLUS
+        {
+            self.surplus.push([a, b, c, d]);
+        }
         let body = match self.answer(OPEN, datagram)? {
             Ok(body) => body.first_chunk::<28>()?,
             Err(refusal) => return Some(Err(refusal)),
@@ -164,16 +176,29 @@ impl Handshake {
     /// A RAKP 3 that gives up, so that the BMC frees the half-open session, if there is one.
     pub(super) fn abandon(&mut self) -> Option<Vec<u8>> {
         let bmc_id = self.bmc_id.take()?;
-        Some(frame(RAKP3, [0; 4], 0, &[&[self.next_tag(), INVALID_CHECK_VALUE, 0, 0], &bmc_id]))
+        Some(self.give_up(bmc_id))
+    }
+
+    /// The same for each session that was opened for an earlier copy. BMCs have as few as four.
+    pub(super) fn abandon_surplus(&mut self) -> Vec<Vec<u8>> {
+        let mut surplus = std::mem::take(&mut self.surplus);
+        surplus.retain(|id| Some(*id) != self.bmc_id);
+        surplus.into_iter().map(|id| self.give_up(id)).collect()
+    }
+
+    fn give_up(&mut self, bmc_id: [u8; 4]) -> Vec<u8> {
+        frame(RAKP3, [0; 4], 0, &[&[self.next_tag(), INVALID_CHECK_VALUE, 0, 0], &bmc_id])
     }
 
     /// What follows the status and our ID in the answer to the latest request, of type `request`.
     fn answer<'a>(&self, request: u8, datagram: &'a [u8]) -> Answer<&'a [u8]> {
         match *payload(request + 1, datagram)? {
-            [tag, ..] if tag != self.tag => None,
-            // A refusal may stop after its status.
-            [_, status @ 1..=255, ..] => Some(Err(Refusal::Status(status))),
-            [_, 0, _, _, ref rest @ ..] => rest.strip_prefix(&self.console_id).map(Ok),
+            // A refusal may stop after its status. OpenBMC leaves the tag and the ID at zero.
+            [tag, status @ 1..=255, ref rest @ ..] => {
+                let ours = tag == self.tag || tag == 0 || rest.get(2..6) == Some(&self.console_id);
+                ours.then_some(Err(Refusal::Status(status)))
+            }
+            [tag, 0, _, _, ref rest @ ..] if tag == self.tag => rest.strip_prefix(&self.console_id).map(Ok),
             _ => None,
         }
     }

@@ -1,31 +1,30 @@
-//! One RMCP+ session on its own socket: timeouts, retransmission and closing.
+//! One RMCP+ session: its login, its requests and its end.
 //!
 //! However a link ends, by an error or a dropped future too, the BMC is told to free its slot.
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use ipmi_rs_core::connection::{IpmiCommand, Message};
-use tokio::{net::UdpSocket, time::Instant};
 
 use super::{
     commands,
     handshake::{Account, Handshake, Refusal},
     packet::{Reply, Session, Suite},
+    socket::{Socket, Waits},
 };
 use crate::model::{BmcFault, FaultKind};
 
-/// How long to wait after each copy of a request, in milliseconds.
-pub(super) type Waits = &'static [u64];
 const HANDSHAKE_WAITS: Waits = &[1000, 2000];
 const REQUEST_WAITS: Waits = &[1000, 1000, 2000];
 const CLOSE_WAITS: Waits = &[300, 300];
 const BUSY_PAUSE: Duration = Duration::from_millis(200);
-/// No message that we ask for comes near this. A longer datagram is cut, and so fails its checks.
-const LONGEST_DATAGRAM: usize = 256;
 
 /// The level at which every session starts, which is enough to read power and the GUID.
 pub(super) const USER: u8 = 2;
@@ -36,6 +35,8 @@ pub(super) enum NotOpened {
     Suite(BmcFault),
     /// This cipher suite is not on offer.
     SuiteRefused,
+    /// This cipher suite is not on offer at this privilege level.
+    SuitePrivilege,
     /// The account may not have this privilege level.
     Privilege,
     /// Nothing else is worth trying now.
@@ -43,7 +44,7 @@ pub(super) enum NotOpened {
 }
 
 pub(super) struct Link {
-    socket: Socket,
+    socket: Arc<Socket>,
     session: Session,
     /// The highest level that the login asked for, and the level now.
     ceiling: u8,
@@ -58,18 +59,15 @@ struct HalfOpen<'a> {
     pending: bool,
 }
 
-struct Socket(UdpSocket);
-
 impl Link {
     pub(super) async fn open(
-        peer: SocketAddr,
+        socket: Arc<Socket>,
         login: &Account<'_>,
         suite: Suite,
         ceiling: u8,
     ) -> Result<Self, NotOpened> {
         let mut random = [0; 20];
         getrandom::fill(&mut random).map_err(|error| NotOpened::Fault(unreachable(error)))?;
-        let socket = Socket::connect(peer).await.map_err(|error| NotOpened::Fault(unreachable(error)))?;
         let mut handshake = Handshake::new(login, suite, ceiling, random);
         let session =
             HalfOpen { socket: &socket, handshake: &mut handshake, pending: true }.authenticate().await?;
@@ -90,7 +88,9 @@ impl Link {
         if link.exchange(&commands::set_privilege(USER), &[500, 1000]).await.is_ok() {
             return Ok(link);
         }
-        link.socket.post(handshake.abandon());
+        if let Some(goodbye) = handshake.abandon() {
+            link.socket.post(&goodbye);
+        }
         Err(failure)
     }
 
@@ -117,9 +117,31 @@ impl Link {
         command: C,
         doing: &str,
     ) -> Result<C::Output, BmcFault> {
-        let data = self.request(&command.into()).await?.success(doing)?;
-        C::parse_success_response(&data)
-            .map_err(|_| unreachable(format!("the BMC's answer made no sense, when asked to {doing}")))
+        self.request(&command.into()).await?.parse::<C>(doing)
+    }
+
+    /// Asks for something that a BMC may lack. `shown` remembers whether this BMC has ever had it.
+    ///
+    /// OpenBMC answers "unspecified error" both for what it lacks and for a passing failure. That
+    /// counts as a lack only if it is repeated, and the BMC has never given a real answer.
+    pub(super) async fn ask_optional<C: IpmiCommand>(
+        &mut self,
+        command: C,
+        doing: &str,
+        shown: &AtomicBool,
+    ) -> Result<Option<C::Output>, BmcFault> {
+        let message = command.into();
+        let mut reply = self.request(&message).await?;
+        if reply.is_unspecified_error() {
+            tokio::time::sleep(BUSY_PAUSE).await;
+            reply = self.request(&message).await?;
+        }
+        if reply.is_unspecified_error() && !shown.load(Relaxed) {
+            return Ok(None);
+        }
+        let answer = optional(reply.parse::<C>(doing))?;
+        shown.fetch_or(answer.is_some(), Relaxed);
+        Ok(answer)
     }
 
     /// Sends a request that is safe to repeat, until the BMC has time for it.
@@ -155,7 +177,7 @@ impl Drop for Link {
     fn drop(&mut self) {
         if !self.closed {
             self.session.begin_request();
-            self.socket.post(Some(self.session.request(&commands::close_session(self.session.bmc_id))));
+            self.socket.post(&self.session.request(&commands::close_session(self.session.bmc_id)));
         }
     }
 }
@@ -168,9 +190,18 @@ impl HalfOpen<'_> {
         let hint = "no answer over IPMI; check the address, and that IPMI 2.0 over LAN is enabled";
         match opened.await.map_err(|error| silent(&error, hint))?.0 {
             Ok(()) => {}
-            // BMCs differ in the status with which they turn a suite down.
-            Err(Refusal::Status(0x04..=0x07 | 0x10..=0x12)) => return Err(NotOpened::SuiteRefused),
-            Err(refusal) => return Err(refused(refusal)),
+            // No account has been named yet, and BMCs differ in the status with which they turn a
+            // suite down. So after any refusal the other suite is worth a try.
+            Err(Refusal::Status(0x04..=0x07 | 0x0c | 0x0d | 0x10..=0x12)) => {
+                return Err(NotOpened::SuiteRefused);
+            }
+            Err(refusal) => {
+                return Err(match refused(refusal) {
+                    NotOpened::Privilege => NotOpened::SuitePrivilege,
+                    NotOpened::Fault(fault) => NotOpened::Suite(fault),
+                    other => other,
+                });
+            }
         }
         let hint = "the BMC fell silent during the login, as some do for an unknown user name";
         let mut answer = self.challenge().await.map_err(|error| silent(&error, hint))?;
@@ -196,55 +227,19 @@ impl HalfOpen<'_> {
 
 impl Drop for HalfOpen<'_> {
     fn drop(&mut self) {
+        let mut goodbyes = self.handshake.abandon_surplus();
         if self.pending {
-            self.socket.post(self.handshake.abandon());
+            goodbyes.extend(self.handshake.abandon());
         }
+        goodbyes.iter().for_each(|goodbye| self.socket.post(goodbye));
     }
 }
 
-impl Socket {
-    async fn connect(peer: SocketAddr) -> io::Result<Self> {
-        let local: IpAddr = match peer.ip() {
-            ip @ IpAddr::V6(_) if ip.is_loopback() => ip,
-            ip if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
-            IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-        };
-        let socket = UdpSocket::bind((local, 0)).await?;
-        socket.connect(peer).await?;
-        Ok(Self(socket))
-    }
-
-    /// Sends a request before each wait, until `accept` takes a datagram. Others are dropped.
-    async fn exchange<S, T>(
-        &self,
-        waits: Waits,
-        state: &mut S,
-        request: impl Fn(&mut S) -> Vec<u8>,
-        accept: impl Fn(&mut S, &[u8]) -> Option<T>,
-    ) -> io::Result<(T, usize)> {
-        let mut buffer = [0; LONGEST_DATAGRAM];
-        for (resent, wait) in waits.iter().enumerate() {
-            self.0.send(&request(state)).await?;
-            let deadline = Instant::now() + Duration::from_millis(*wait);
-            while let Ok(length) = tokio::time::timeout_at(deadline, self.0.recv(&mut buffer)).await {
-                if let Some(answer) = accept(state, &buffer[..length?]) {
-                    return Ok((answer, resent + 1));
-                }
-                // A timeout never fires while there is more to read.
-                if Instant::now() >= deadline {
-                    break;
-                }
-            }
-        }
-        Err(io::Error::new(io::ErrorKind::TimedOut, "the BMC stopped answering over IPMI"))
-    }
-
-    /// Sends a parting datagram. If it is lost, the BMC frees the session after about a minute.
-    fn post(&self, datagram: Option<Vec<u8>>) {
-        if let Some(datagram) = datagram {
-            let _ = self.0.try_send(&datagram);
-        }
+/// `None` for what the BMC does not support.
+pub(super) fn optional<T>(answer: Result<T, BmcFault>) -> Result<Option<T>, BmcFault> {
+    match answer {
+        Err(fault) if fault.kind == FaultKind::Unsupported => Ok(None),
+        other => other.map(Some),
     }
 }
 

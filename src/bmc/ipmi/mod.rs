@@ -8,8 +8,10 @@ pub(super) mod fuzz;
 mod handshake;
 mod link;
 mod packet;
+mod socket;
 
 use std::{
+    collections::VecDeque,
     net::SocketAddr,
     sync::{
         Arc, Mutex,
@@ -23,10 +25,11 @@ use tokio::task::AbortHandle;
 use url::Host;
 
 use self::{
-    commands::{BootFlags, GetBootFlags, GetGuid, GetPower},
+    commands::{BootFlags, GetBootFlags, GetGuid, GetManufacturer, GetPower, SUPERMICRO},
     handshake::Account,
-    link::{Link, NotOpened, USER, Waits, unreachable},
+    link::{Link, NotOpened, USER, optional, unreachable},
     packet::Suite,
+    socket::{RoundTrip, Socket, Waits},
 };
 use super::{Login, registry::lock};
 use crate::{
@@ -50,6 +53,9 @@ pub(super) struct Ipmi {
     pinned: Option<Suite>,
     /// The BMC has turned out to need suite 3.
     older_first: AtomicBool,
+    showed_guid: AtomicBool,
+    showed_boot_flags: AtomicBool,
+    round_trip: Arc<RoundTrip>,
     clock: Clock,
     /// A session that nobody is using, and the timer that will close it.
     idle: Arc<Mutex<Option<(Link, AbortHandle)>>>,
@@ -78,6 +84,9 @@ impl Ipmi {
             },
             pinned,
             older_first: AtomicBool::new(false),
+            showed_guid: AtomicBool::new(false),
+            showed_boot_flags: AtomicBool::new(false),
+            round_trip: Arc::default(),
             clock,
             idle: Arc::default(),
         })
@@ -94,11 +103,10 @@ impl Ipmi {
         if checks_login || purpose == Purpose::Boot {
             reading.may_control = Some(link.raise().await?);
         }
-        let uuid = optional(link.ask(GetGuid, "report its GUID").await)?;
+        let uuid = link.ask_optional(GetGuid, "report its GUID", &self.showed_guid).await?;
         reading.identity = Identity { uuid: uuid.map(|uuid| uuid.to_string()), ..Default::default() };
         if purpose == Purpose::Boot {
-            let armed = boot_flags(&mut link).await?.armed().into_iter().map(Into::into).collect();
-            reading.next_boot = Some(NextBoot { armed });
+            reading.next_boot = Some(self.next_boot(&mut link).await?);
         }
         // Last, so that it is as fresh as can be.
         reading.power = link.ask(GetPower, "report power").await?;
@@ -166,7 +174,7 @@ impl Ipmi {
         // Not every BMC has this setting, and the others work without it.
         link.request(&commands::keep_boot_flags(true)).await?;
         link.request(&commands::set_netboot(true)).await?.success("set the boot device")?;
-        if !boot_flags(&mut link).await?.is_one_time_netboot() {
+        if !self.boot_flags(&mut link).await?.is_one_time_netboot() {
             return Err(unsupported("the BMC accepted a one-time network boot, but does not show it"));
         }
         // Closed, so that a delayed copy cannot arm it again after it has been used or cleared.
@@ -182,7 +190,7 @@ impl Ipmi {
     ) -> Result<(), BmcFault> {
         only_netboot(method)?;
         let mut link = self.operator_link(login).await?;
-        if boot_flags(&mut link).await?.is_one_time_netboot() {
+        if self.boot_flags(&mut link).await?.is_one_time_netboot() {
             link.request(&commands::set_netboot(false)).await?.success("clear the boot device")?;
         }
         link.request(&commands::keep_boot_flags(false)).await?;
@@ -233,27 +241,52 @@ impl Ipmi {
 
     async fn open(&self, login: Login<'_>) -> Result<Link, BmcFault> {
         let account = Account::new(login).map_err(|why| BmcFault::new(FaultKind::NoCredentials, why))?;
-        let peer = self.peer().await?;
+        let socket = Socket::connect(self.peer().await?, self.round_trip.clone()).await;
+        let socket = Arc::new(socket.map_err(unreachable)?);
+        let link = match self.negotiate(&socket, &account).await {
+            // A suite was given up too soon. The waits now fit the BMC.
+            Err(fault) if fault.kind == FaultKind::Unreachable && socket.heard_late() => {
+                self.negotiate(&socket, &account).await
+            }
+            result => result,
+        }?;
+        login.note_accepted();
+        Ok(link)
+    }
+
+    /// Finds a cipher suite and a privilege level that the BMC takes.
+    async fn negotiate(&self, socket: &Arc<Socket>, account: &Account<'_>) -> Result<Link, BmcFault> {
         let suites = match self.pinned {
             Some(suite) => [suite, suite],
             None if self.older_first.load(Relaxed) => [Suite::Sha1, Suite::Sha256],
             None => [Suite::Sha256, Suite::Sha1],
         };
-        let mut first_fault = None;
-        for suite in suites {
-            let mut opened = Link::open(peer, &account, suite, self.privilege).await;
-            if matches!(opened, Err(NotOpened::Privilege)) {
-                // A lesser account can still read, and so show what it lacks.
-                opened = Link::open(peer, &account, suite, USER).await;
+        let mut attempts = VecDeque::from(suites.map(|suite| (suite, self.privilege)));
+        let mut first_fault: Option<BmcFault> = None;
+        while let Some((suite, level)) = attempts.pop_front() {
+            if level == USER && first_fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Busy(None))
+            {
+                // The other suite may allow the full level once a session is free.
+                break;
             }
-            match opened {
+            match Link::open(socket.clone(), account, suite, level).await {
                 Ok(link) => {
                     self.older_first.store(suite == Suite::Sha1, Relaxed);
                     return Ok(link);
                 }
-                Err(NotOpened::SuiteRefused) => {}
+                // Each suite has its own highest level, so the other comes first. After that, a
+                // lesser account can still read, and so show what it lacks.
+                Err(NotOpened::Privilege | NotOpened::SuitePrivilege) if level > USER => {
+                    attempts.retain(|(other, _)| *other != suite);
+                    attempts.push_back((suite, USER));
+                }
+                Err(NotOpened::SuiteRefused | NotOpened::SuitePrivilege) => {}
                 Err(NotOpened::Suite(fault)) => first_fault = first_fault.or(Some(fault)),
-                Err(NotOpened::Privilege) => return Err(lacks_privilege()),
+                Err(NotOpened::Privilege) => {
+                    let why = "the BMC lets this account log in at no level; enable the account, and \
+                               let it use IPMI over LAN";
+                    return Err(BmcFault::new(FaultKind::LoginRefused, why));
+                }
                 Err(NotOpened::Fault(fault)) => return Err(fault),
             }
         }
@@ -261,6 +294,20 @@ impl Ipmi {
             Some(_) => unsupported("the BMC refuses the chosen IPMI cipher suite; leave the choice open"),
             None => unsupported("the BMC refuses IPMI cipher suites 17 and 3; enable one of them"),
         }))
+    }
+
+    /// A BMC with no boot flags has nothing armed.
+    async fn boot_flags(&self, link: &mut Link) -> Result<BootFlags, BmcFault> {
+        let flags = link.ask_optional(GetBootFlags, "report its boot flags", &self.showed_boot_flags).await?;
+        Ok(flags.unwrap_or_default())
+    }
+
+    async fn next_boot(&self, link: &mut Link) -> Result<NextBoot, BmcFault> {
+        let flags = self.boot_flags(link).await?;
+        let is_disk = flags.may_be_uefi_disk()
+            && optional(link.ask(GetManufacturer, "report its maker").await)?
+                .is_some_and(|maker| SUPERMICRO.contains(&maker));
+        Ok(NextBoot { armed: flags.armed().filter(|_| !is_disk).into_iter().map(Into::into).collect() })
     }
 
     async fn peer(&self) -> Result<SocketAddr, BmcFault> {
@@ -276,22 +323,10 @@ impl Ipmi {
     }
 }
 
-/// A BMC with no boot flags has nothing armed.
-async fn boot_flags(link: &mut Link) -> Result<BootFlags, BmcFault> {
-    Ok(optional(link.ask(GetBootFlags, "report its boot flags").await)?.unwrap_or_default())
-}
-
 fn only_netboot(method: InstallMethod) -> Result<(), BmcFault> {
     match method {
         InstallMethod::Netboot => Ok(()),
         _ => Err(unsupported("the only way to reinstall over IPMI is Netboot")),
-    }
-}
-
-fn optional<T>(answer: Result<T, BmcFault>) -> Result<Option<T>, BmcFault> {
-    match answer {
-        Err(fault) if fault.kind == FaultKind::Unsupported => Ok(None),
-        other => other.map(Some),
     }
 }
 

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::{
-    http::{Endpoint, Request},
+    http::{CONNECT_TIME, Endpoint, Request},
     reply::{Reply, Resource, bare},
 };
 use crate::{
@@ -22,7 +22,8 @@ use crate::{
 
 pub(super) const ROOT: &str = "/redfish/v1/";
 const TOKEN: &str = "x-auth-token";
-const LOGOUT_TIME: Duration = Duration::from_secs(5);
+/// Enough to deliver a logout. Its answer is not needed.
+const LOGOUT_TIME: Duration = CONNECT_TIME.saturating_add(Duration::from_secs(2));
 /// The most members of a collection that are read one by one.
 pub(super) const MEMBERS: usize = 64;
 
@@ -124,7 +125,10 @@ impl Client<'_> {
             let (token, fresh) = self.token(slot, refused).await?;
             request.headers.insert(TOKEN, token.clone());
             let reply = self.endpoint.exchange(&request).await?;
-            if reply.status != 401 || fresh {
+            if fresh && reply.forbids_without_cause() {
+                return Err(reply.lacks_rights());
+            }
+            if fresh || !reply.may_refuse_login() {
                 return Ok(reply);
             }
             refused = Some(token);
@@ -156,15 +160,21 @@ impl Client<'_> {
     }
 
     pub(super) async fn get(&self, link: &str) -> Result<Reply, BmcFault> {
-        Box::pin(self.request(Request::new(Method::GET, link, None))).await
+        let reply = Box::pin(self.request(Request::new(Method::GET, link, None))).await?;
+        // The root needs no login, and a list shows too little to be sure that it needed one.
+        let shows_resource = reply.body.as_ref().is_ok_and(|body| body.get("Members").is_none());
+        if reply.accepted() && shows_resource && link != ROOT {
+            self.login.note_accepted();
+        }
+        Ok(reply)
     }
 
-    /// A resource that may be absent or unlicensed. It is read after the System, so a 401 here
+    /// A resource that may be absent or unlicensed. It is read after the System, so a refusal here
     /// is about this resource and must not shut the login gate.
     pub(super) async fn optional(&self, link: &str) -> Result<Option<Value>, BmcFault> {
         match self.get(link).await? {
             reply if reply.absent() => Ok(None),
-            reply if reply.status == 401 => {
+            reply if reply.may_refuse_login() => {
                 Err(BmcFault::new(FaultKind::Forbidden, format!("the account may not read {}", reply.path)))
             }
             reply => reply.resource().map(Some),
@@ -215,7 +225,7 @@ impl Client<'_> {
 
     async fn tag_of(&self, link: &str) -> Result<Option<String>, BmcFault> {
         let reply = self.get(link).await?;
-        if reply.status == 401 {
+        if reply.may_refuse_login() {
             return Err(reply.read_fault());
         }
         let in_body = reply.body.as_ref().ok().and_then(|body| body.text("/@odata.etag"));
@@ -225,6 +235,13 @@ impl Client<'_> {
     /// Calls an action of `owner`. iDRAC10 refuses an If-Match here, so one is sent only on demand.
     pub(super) async fn act(&self, owner: &str, target: &str, body: &Value) -> Result<Reply, BmcFault> {
         let reply = self.write(Method::POST, target, body, None).await?;
+        // Only a read tells a lack of rights from a password that has just been changed.
+        if reply.forbids_without_cause()
+            && let Ok(read) = self.get(owner).await
+            && read.may_refuse_login()
+        {
+            return Err(read.read_fault());
+        }
         if reply.status != 428 {
             return Ok(reply);
         }

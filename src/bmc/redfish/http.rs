@@ -10,17 +10,21 @@ use reqwest::{
     header::{self, HeaderMap},
 };
 use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
 use url::Url;
 
 use super::{
     reply::Reply,
     tls::{Check, Trust},
 };
-use crate::model::{BmcFault, FaultKind};
+use crate::{
+    bmc::json,
+    model::{BmcFault, FaultKind},
+};
 
-const CONNECT_TIME: Duration = Duration::from_secs(10);
-/// For a request with its redirects and its whole reply. It is well inside the minute for which
-/// an unanswered command is taken to be on its way.
+pub(super) const CONNECT_TIME: Duration = Duration::from_secs(10);
+/// For a request and its whole reply. A write's redirects count too, so that it ends well inside
+/// the minute for which an unanswered command is taken to be on its way.
 pub(super) const REQUEST_TIME: Duration = Duration::from_secs(30);
 /// The largest resources, pages of logs and Dell's attributes, have a few hundred kilobytes.
 const REPLY_BYTES: usize = 2 << 20;
@@ -53,14 +57,12 @@ impl<'a> Request<'a> {
     }
 }
 
-/// The JSON, or what is wrong with it. serde_json stops at a depth of 128.
-pub(super) fn parse(mut body: Vec<u8>) -> Result<Value, String> {
+/// The JSON, or what is wrong with it.
+pub(super) fn parse(body: Vec<u8>) -> Result<Value, String> {
     if body.len() > REPLY_BYTES {
         return Err(format!("larger than {} MiB", REPLY_BYTES >> 20));
     }
-    // Some firmware leaves carriage returns inside strings.
-    body.retain(|byte| *byte != b'\r');
-    serde_json::from_slice(&body).map_err(|error| format!("not usable JSON ({error})"))
+    json::parse(&body).map_err(|error| format!("not usable JSON ({error})"))
 }
 
 impl Endpoint {
@@ -83,24 +85,25 @@ impl Endpoint {
 
     /// Makes the request. Any status is a reply.
     pub(super) async fn exchange(&self, request: &Request<'_>) -> Result<Reply, BmcFault> {
-        let follow = async {
-            let mut url = self.resolve(request.link)?;
-            for _ in 0..=REDIRECTS {
-                let reply = self.once(request, url.clone()).await?;
-                // After the other redirects, it is not known whether a write was carried out.
-                let repeats = matches!(reply.status, 307 | 308)
-                    || (request.method == Method::GET && matches!(reply.status, 301..=303));
-                match reply.header(header::LOCATION).and_then(|location| url.join(location).ok()) {
-                    Some(next) if repeats => url = self.resolve(next.as_str())?,
-                    _ => return Ok(reply),
-                }
+        let (mut url, mut deadline) = (self.resolve(request.link)?, Instant::now() + request.time);
+        for _ in 0..=REDIRECTS {
+            let reply =
+                timeout_at(deadline, Box::pin(self.once(request, url.clone()))).await.map_err(|_| {
+                    let message = format!("{} gave no whole answer within {:?}", self.origin, request.time);
+                    BmcFault::new(request.unanswered(), message)
+                })??;
+            let reads = request.method == Method::GET;
+            // After the other redirects, it is not known whether a write was carried out.
+            let repeats = matches!(reply.status, 307 | 308) || (reads && matches!(reply.status, 301..=303));
+            match reply.header(header::LOCATION).and_then(|location| url.join(location).ok()) {
+                Some(next) if repeats => url = self.resolve(next.as_str())?,
+                _ => return Ok(reply),
             }
-            Err(BmcFault::new(FaultKind::Unreachable, format!("the BMC keeps redirecting {}", url.path())))
-        };
-        tokio::time::timeout(request.time, Box::pin(follow)).await.unwrap_or_else(|_| {
-            let message = format!("{} gave no whole answer within {:?}", self.origin, request.time);
-            Err(BmcFault::new(request.unanswered(), message))
-        })
+            if reads {
+                deadline = Instant::now() + request.time;
+            }
+        }
+        Err(BmcFault::new(FaultKind::Unreachable, format!("the BMC keeps redirecting {}", url.path())))
     }
 
     async fn once(&self, request: &Request<'_>, url: Url) -> Result<Reply, BmcFault> {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{
     boot::{self, Slot, override_target},
     client::Client,
-    reply::Resource,
+    reply::{Reply, Resource},
     system::System,
 };
 use crate::{
@@ -33,6 +33,34 @@ fn unsupported<T>(message: impl AsRef<str>) -> Result<T, BmcFault> {
 
 fn once(settings: &Value) -> bool {
     settings.text("/Boot/BootSourceOverrideEnabled") == Some("Once")
+}
+
+/// An optional parameter of an insert that `refusal` asks for and `sent` lacks. None is sent
+/// unasked, since other BMCs, such as Supermicro's X11, refuse an insert that has them.
+fn missing_parameter(refusal: &Reply, sent: &Value, image: &str) -> Option<(&'static str, Value)> {
+    if matches!(refusal.status, 401 | 403) {
+        return None;
+    }
+    let protocol = match image.split_once("://").map(|(scheme, _)| scheme.to_ascii_uppercase()) {
+        Some(scheme) if scheme != "SMB" => scheme,
+        // The forms without a scheme are //host/share and host:/path.
+        None if !image.starts_with("//") => "NFS".into(),
+        _ => "CIFS".into(),
+    };
+    let mut unsent = vec![
+        ("TransferProtocolType", protocol.into()),
+        ("TransferMethod", "Stream".into()),
+        ("WriteProtected", true.into()),
+        ("Inserted", true.into()),
+    ];
+    if !image.contains('@') {
+        // NVIDIA's DGX wants a login even for an image that needs none.
+        unsent.extend([("UserName", "none".into()), ("Password", "none".into())]);
+    }
+    // "Inserted" is also a word in refusals that ask for nothing.
+    let wants_more = ["missing", "require", "mandatory"].iter().any(|word| refusal.mentions(word));
+    let asked_for = |name: &str| refusal.mentions(name) && (wants_more || name.starts_with("Transfer"));
+    unsent.into_iter().find(|(name, _)| sent.get(name).is_none() && asked_for(name))
 }
 
 impl Slot {
@@ -179,18 +207,25 @@ impl Installer<'_> {
 
     /// Inserts `image` or ejects, by the drive's action or, on older services, by its properties.
     async fn change(&self, drive: &Slot, image: Option<&str>) -> Result<(), BmcFault> {
-        let (action, parameters) = match image {
-            Some(image) => ("InsertMedia", json!({"Image": image})),
-            None => ("EjectMedia", json!({})),
+        let action = if image.is_some() { "InsertMedia" } else { "EjectMedia" };
+        let target = drive.resource.text(&format!("/Actions/#VirtualMedia.{action}/target"));
+        let mut body = match (target, image) {
+            (Some(_), Some(image)) => json!({"Image": image}),
+            (Some(_), None) => json!({}),
+            (None, _) => json!({"Image": image, "Inserted": image.is_some()}),
         };
-        let reply = match drive.resource.text(&format!("/Actions/#VirtualMedia.{action}/target")) {
-            Some(target) => self.client.act(&drive.link, target, &parameters).await?,
-            None => {
-                self.client.patch(&drive.link, &json!({"Image": image, "Inserted": image.is_some()})).await?
+        loop {
+            let reply = match target {
+                Some(target) => self.client.act(&drive.link, target, &body).await?,
+                None => self.client.patch(&drive.link, &body).await?,
+            };
+            if reply.accepted() {
+                break;
             }
-        };
-        if !reply.accepted() {
-            return Err(reply.write_fault());
+            match image.and_then(|image| missing_parameter(&reply, &body, image)) {
+                Some((name, value)) => body[name] = value,
+                None => return Err(reply.write_fault()),
+            }
         }
         for _ in 0..MEDIA_POLLS {
             if (self.client.get(&drive.link).await?.resource()?["Inserted"] == true) == image.is_some() {

@@ -7,6 +7,8 @@ use serde_json::Value;
 
 use crate::model::{BmcFault, FaultKind, printable};
 
+const PASSWORD_CHANGE: &str = "PasswordChangeRequired";
+
 pub(super) struct Reply {
     pub(super) path: String,
     /// The BMC was addressed by a DNS name.
@@ -78,8 +80,28 @@ impl Reply {
     }
 
     fn unlicensed(&self) -> bool {
-        let mentions_licence = |body: &Value| body.to_string().to_ascii_lowercase().contains("licens");
-        matches!(self.status, 400 | 402 | 403) && self.body.as_ref().is_ok_and(mentions_licence)
+        matches!(self.status, 400 | 402 | 403) && self.mentions("licens")
+    }
+
+    /// Whether `word` is anywhere in the body, in any case. Vendors agree on no field for an error's cause.
+    pub(super) fn mentions(&self, word: &str) -> bool {
+        self.body.as_ref().is_ok_and(|body| body.to_string().to_lowercase().contains(&word.to_lowercase()))
+    }
+
+    /// A 403 that names no cause. It may be for a lack of rights, but PiKVM answers a wrong password so.
+    pub(super) fn forbids_without_cause(&self) -> bool {
+        self.status == 403
+            && !["privilege", "licens", PASSWORD_CHANGE].iter().any(|cause| self.mentions(cause))
+    }
+
+    /// Whether the login may be at fault, so that more requests could lock the account.
+    pub(super) fn may_refuse_login(&self) -> bool {
+        self.status == 401 || self.forbids_without_cause()
+    }
+
+    /// What a 403 means if the login is known to be good.
+    pub(super) fn lacks_rights(&self) -> BmcFault {
+        self.fault(FaultKind::Forbidden, ": give the account the right to do this")
     }
 
     /// The resource that was asked for.
@@ -116,16 +138,15 @@ impl Reply {
 
     /// The refusals that mean the same for a read and a write.
     fn refusal(&self) -> Option<BmcFault> {
-        let id = self.message_id().unwrap_or_default();
         Some(match self.status {
             401 => BmcFault::new(FaultKind::LoginRefused, "the BMC refused the user name or password"),
-            _ if id == "PasswordChangeRequired" => {
+            _ if self.mentions(PASSWORD_CHANGE) => {
                 self.fault(FaultKind::Forbidden, ": the account's password must be changed first")
             }
             _ if self.unlicensed() => {
                 self.fault(FaultKind::Forbidden, ": it needs a licence; add one, or use ipmi://")
             }
-            403 => self.fault(FaultKind::Forbidden, ": give the account the right to do this"),
+            403 => self.lacks_rights(),
             429 | 503 => self.fault(self.busy(), ": it is busy"),
             _ => return None,
         })
@@ -133,6 +154,10 @@ impl Reply {
 
     /// What a failed read means.
     pub(super) fn read_fault(&self) -> BmcFault {
+        if self.forbids_without_cause() {
+            let advice = ": it refused the user name or password, or the account may not log in";
+            return self.fault(FaultKind::LoginRefused, advice);
+        }
         self.refusal().unwrap_or_else(|| match self.status {
             400 if self.by_name => self.fault(
                 FaultKind::Unreachable,

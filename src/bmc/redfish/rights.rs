@@ -27,7 +27,7 @@ pub(super) async fn may_control(client: Client<'_>, known: Account) -> (Option<b
             // An account without the right to manage users may read only itself.
             let reply = client.get(&link).await?;
             match reply.status {
-                401 => break,
+                _ if reply.may_refuse_login() => break,
                 403 | 404 => continue,
                 _ => {}
             }

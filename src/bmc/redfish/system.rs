@@ -38,6 +38,11 @@ impl Offered {
     pub(super) const UNLISTED: Self = Self { shutdown: true, only_force_on: false };
 }
 
+/// Whether `text` had bytes that are no text, other than NULs that pad it.
+fn is_garbage(text: &str) -> bool {
+    text.trim_end_matches(['\0', ' ']).contains(|c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER)
+}
+
 impl System {
     pub(super) fn of(reply: Reply) -> Result<Self, BmcFault> {
         let (link, certificate) = (reply.path.clone(), reply.certificate);
@@ -57,7 +62,12 @@ impl System {
         }
         let (mut found, mut unread) = (Vec::new(), None);
         for link in client.members(listing.resource()?).await? {
-            match client.get(&link).await.and_then(Self::of) {
+            let read = client.get(&link).await.and_then(|reply| match reply.forbids_without_cause() {
+                // The login was good enough for the list.
+                true => Err(reply.lacks_rights()),
+                false => Self::of(reply),
+            });
+            match read {
                 Ok(system) if system.reset_target().is_some() => found.push(system),
                 Ok(_) => {}
                 Err(fault) if fault.kind == FaultKind::LoginRefused => return Err(fault),
@@ -122,7 +132,13 @@ impl System {
     }
 
     pub(super) fn identity(&self) -> Identity {
-        let (uuid, serial, sku) = (self.shown("/UUID"), self.shown("/SerialNumber"), self.shown("/SKU"));
+        let uuid = self.shown("/UUID");
+        let has_uuid = uuid.as_deref().and_then(MachineId::parse).is_some();
+        // Garbage may be memory that was never set, and then the next read would look like another
+        // machine. So it is kept only where there is nothing better.
+        let [serial, sku] = ["/SerialNumber", "/SKU"].map(|pointer| {
+            self.shown(pointer).filter(|_| !has_uuid || !self.resource.text(pointer).is_some_and(is_garbage))
+        });
         Identity { uuid, serial, sku, ..Identity::default() }
     }
 

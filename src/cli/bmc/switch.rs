@@ -138,7 +138,7 @@ impl<'a> Switch<'a> {
 
     /// Goes on from the last reading until `goal` is proved.
     async fn reach(&mut self, goal: Power) -> Result<(), BmcFault> {
-        let deadline = Instant::now() + self.timeout;
+        let mut deadline = Instant::now() + self.timeout;
         let (mut sends, mut next_send, mut poll) = (0, Instant::now(), FIRST_POLL);
         let (mut off_once, mut fresh, mut trouble) = (false, true, None);
         loop {
@@ -160,6 +160,10 @@ impl<'a> Switch<'a> {
                 if fresh && may_send && Instant::now() >= next_send {
                     match self.command(goal).await {
                         Ok(sent) => {
+                            if sends == 0 {
+                                // On a slow BMC the installer check alone can use up the time.
+                                deadline = Instant::now() + self.timeout;
+                            }
                             (sends, next_send) = (sends + u32::from(sent), Instant::now() + RESEND_AFTER);
                             trouble = None;
                             // Many BMCs have acted by the time that they answer.

@@ -15,7 +15,7 @@ use clap::ValueEnum;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use self::scenario::{Happening, MOST_MACHINES, MachineSettings, Scenario};
+use self::scenario::{Happening, Latency, MOST_MACHINES, MachineSettings, Scenario};
 use super::{bmc::Output, output::table, signal::on_signal};
 use crate::{
     clock::Clock,
@@ -48,6 +48,12 @@ pub(super) struct Args {
     /// How many seconds pass for the machines in each real second
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
     speed: u32,
+    /// How long each request takes on the machines' clock, unless the scenario sets a latency
+    #[arg(long, default_value = "0s", value_name = "DURATION")]
+    latency: Latency,
+    /// Serve each machine's Redfish and IPMI requests one at a time
+    #[arg(long)]
+    one_at_a_time: bool,
     /// With json, the first line says where everything is, and each later one what happened
     #[arg(long, short, default_value = "table")]
     output: Output,
@@ -169,6 +175,16 @@ impl Served {
         );
         let ipmi = ipmi.await.context("IPMI")?;
         let robot_number = robot.add(machine.clone());
+        let latency = settings.latency.unwrap_or(args.latency).0;
+        redfish.set_latency(latency);
+        redfish.set_handshake_latency(settings.handshake_latency.map_or(Duration::ZERO, |latency| latency.0));
+        ipmi.set_latency(latency);
+        ipmi.state().guid = settings.ipmi_guid;
+        robot.set_latency(robot_number, latency);
+        if args.one_at_a_time {
+            redfish.set_fault(RedfishFault::OneAtATime, true);
+            ipmi.set_fault(IpmiFault::OneAtATime, true);
+        }
         settings.ipmi_faults.iter().for_each(|fault| ipmi.set_fault(fault.0, true));
         settings.robot_faults.iter().for_each(|fault| robot.set_fault(robot_number, fault.0, true));
         let mut coming: Vec<_> =

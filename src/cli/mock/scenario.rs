@@ -15,6 +15,9 @@ use crate::{
 
 pub(super) const MOST_MACHINES: usize = 5000;
 
+/// Up to an hour, and less than a second too.
+pub(super) type Latency = Period<0, 3600>;
+
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Scenario {
@@ -26,6 +29,7 @@ pub(super) struct Scenario {
 pub(super) struct MachineSettings {
     pub(super) name: Option<String>,
     uuid: Option<Uuid>,
+    pub(super) ipmi_guid: Option<Uuid>,
     serial: Option<String>,
     powered_off: bool,
     boot_target: Option<String>,
@@ -34,6 +38,8 @@ pub(super) struct MachineSettings {
     on_delay: Option<Period>,
     boot_time: Option<Period>,
     never_boots: bool,
+    pub(super) latency: Option<Latency>,
+    pub(super) handshake_latency: Option<Latency>,
     pub(super) certificate: Option<Named<CertificateKind>>,
     pub(super) redfish_faults: Vec<Named<RedfishFault>>,
     pub(super) ipmi_faults: Vec<Named<IpmiFault>>,

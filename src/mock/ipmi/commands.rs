@@ -87,12 +87,17 @@ pub(super) fn inside_session(
             outcome
         }
         (CHASSIS, 0x08 | 0x09, _) if state.has(IpmiFault::NoBootOptions) => Err(0xc1),
+        (CHASSIS, 0x08 | 0x09, _) if state.has(IpmiFault::BootOptionsFail) => Err(0xff),
         (CHASSIS, 0x08, data) => set_boot_option(state, machine, data),
         (CHASSIS, 0x09, &[5, ..]) => Ok(boot_flags(state, machine)),
         (CHASSIS, 0x09, _) => Err(0x80),
+        (APP, 0x37, _) if state.has(IpmiFault::GuidFails) => Err(0xff),
+        (APP, 0x01, _) if state.has(IpmiFault::SupermicroUefi) => {
+            Ok(vec![0x20, 1, 1, 0, 2, 0x84, 0x7c, 0x2a, 0, 0, 0])
+        }
         (APP, 0x01, _) => Ok(vec![0x20, 1, 1, 0, 2, 0x84, 0, 0, 0, 0, 0]),
         (APP, 0x37, _) if !state.has(IpmiFault::NoGuid) => {
-            let uuid = machine.state().uuid;
+            let uuid = state.guid.unwrap_or(machine.state().uuid);
             let reversed = state.has(IpmiFault::ReversedGuid);
             Ok(if reversed { uuid.as_u128().to_le_bytes() } else { uuid.to_bytes_le() }.into())
         }
@@ -129,6 +134,10 @@ fn control(state: &mut IpmiState, machine: &Machine, directive: u8) -> Outcome {
     if state.has(IpmiFault::ActsButReportsTimeout) { Err(0xc3) } else { Ok(Vec::new()) }
 }
 
+fn devices(state: &IpmiState) -> impl Iterator<Item = (u8, &'static str)> {
+    state.has(IpmiFault::SupermicroUefi).then_some((9, "Hdd")).into_iter().chain(DEVICES)
+}
+
 fn set_boot_option(state: &mut IpmiState, machine: &Machine, data: &[u8]) -> Outcome {
     match *data {
         [0 | 4, ..] => {}
@@ -138,8 +147,8 @@ fn set_boot_option(state: &mut IpmiState, machine: &Machine, data: &[u8]) -> Out
         }
         [5, flags, device, _, _, _] => {
             let target =
-                DEVICES.iter().find(|(selector, _)| flags & 0x80 != 0 && *selector == device >> 2 & 15);
-            machine.write(Write::BootTarget(target.map(|(_, name)| (*name).into())));
+                devices(state).find(|(selector, _)| flags & 0x80 != 0 && *selector == device >> 2 & 15);
+            machine.write(Write::BootTarget(target.map(|(_, name)| name.into())));
             machine.state().boot_target_persists = flags & 0x40 != 0;
             state.last_device = device;
             state.flags_lapse = (target.is_some() && !state.keeps_boot_flags)
@@ -156,8 +165,8 @@ fn boot_flags(state: &IpmiState, machine: &Machine) -> Vec<u8> {
         // A boot clears the valid bit and leaves the device.
         None => (0, state.last_device),
         Some(target) => {
-            let selector = DEVICES.iter().find(|(_, name)| name == target).map_or(9, |device| device.0);
-            (if machine.boot_target_persists { 0xc0 } else { 0x80 }, selector << 2)
+            let selector = devices(state).find(|(_, name)| name == target).map_or(9, |device| device.0);
+            (if machine.boot_target_persists { 0xe0 } else { 0xa0 }, selector << 2)
         }
     };
     vec![1, 5, flags, device, 0, 0, 0]

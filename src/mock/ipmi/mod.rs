@@ -15,6 +15,7 @@ use tokio::{
     net::UdpSocket,
     task::{AbortHandle, JoinSet},
 };
+use uuid::Uuid;
 
 use super::{Machine, delay};
 
@@ -38,6 +39,14 @@ pub enum IpmiFault {
     OnlySuite17,
     /// A proposal of suite 17 gets no answer.
     SilentOnSuite17,
+    /// Suite 17 is listed and switched off, so a proposal of it gets "invalid role".
+    InvalidRoleOnSuite17,
+    /// Suite 17 is allowed only for reading.
+    Suite17OnlyReads,
+    /// A refusal in RAKP 2 has zeros for its tag and session, as on OpenBMC.
+    UntaggedRefusals,
+    /// The account is disabled, and gets "invalid role" at every level, as on OpenBMC.
+    DisabledAccount,
     /// It answers any proposal by choosing no encryption.
     ChoosesNoEncryption,
     /// Too high a privilege is refused only after the login.
@@ -62,6 +71,12 @@ pub enum IpmiFault {
     ReversedGuid,
     /// There is no GUID.
     NoGuid,
+    /// Asking for the GUID gets "unspecified error", as on an OpenBMC that has none.
+    GuidFails,
+    /// The same for the boot options.
+    BootOptionsFail,
+    /// It is a Supermicro board with UEFI, where boot device 9 is the disk.
+    SupermicroUefi,
     /// There are no boot options.
     NoBootOptions,
     /// Boot flags are accepted and not kept.
@@ -81,6 +96,8 @@ pub struct IpmiState {
     pub privilege: u8,
     /// The BMC key.
     pub kg: Option<Vec<u8>>,
+    /// The GUID that it reports, where that is not the machine's system UUID, as on older Supermicro boards.
+    pub guid: Option<Uuid>,
     /// How many sessions it can hold, half-open ones included.
     pub session_slots: usize,
     /// What is wrong with it.
@@ -139,6 +156,7 @@ impl IpmiMock {
             password: password.into(),
             privilege: 4,
             kg: None,
+            guid: None,
             session_slots: 8,
             faults: Vec::new(),
             datagrams: 0,

@@ -136,6 +136,12 @@ fn open(state: &mut IpmiState, body: &[u8]) -> Option<Vec<u8>> {
     let sha256 = match [body[12], body[20], body[28]] {
         _ if state.has(IpmiFault::Broken) => return Some(head(tag, 0x02, &console)),
         [3, 4, 1] if state.has(IpmiFault::SilentOnSuite17) => return None,
+        [3, 4, 1]
+            if state.has(IpmiFault::InvalidRoleOnSuite17)
+                || (state.has(IpmiFault::Suite17OnlyReads) && body[1] > 2) =>
+        {
+            return Some(head(tag, 0x09, &console));
+        }
         [3, 4, 1] if !state.has(IpmiFault::OnlySuite3) => true,
         [1, 1, 1] if !state.has(IpmiFault::OnlySuite17) => false,
         _ => return Some(head(tag, 0x11, &console)),
@@ -168,17 +174,24 @@ fn rakp1(state: &mut IpmiState, machine: &Machine, body: &[u8]) -> Option<Vec<u8
     let (fixed, name) = body.split_first_chunk::<28>()?;
     let (tag, id, role) = (fixed[0], [fixed[4], fixed[5], fixed[6], fixed[7]], fixed[24]);
     let lenient = state.has(IpmiFault::GrantsAnyRoleAtLogin);
+    let (disabled, untagged) =
+        (state.has(IpmiFault::DisabledAccount), state.has(IpmiFault::UntaggedRefusals));
     let slot = state.sessions.get_mut(&id).filter(|slot| slot.keys.is_none())?;
     let console = slot.console;
     let refusal = match name.get(..fixed[27].into()) {
         name if name != Some(state.username.as_bytes()) => 0x0d,
+        _ if disabled => 0x09,
         _ if role & 0x0f > state.privilege && !lenient => 0x0a,
         _ => 0,
     };
     if refusal != 0 {
-        state.failed_logins += u32::from(refusal == 0x0d);
+        state.failed_logins += u32::from(refusal != 0x0a);
         state.sessions.remove(&id);
-        return Some(head(tag, refusal, &console));
+        return Some(if untagged {
+            [head(0, refusal, &[0; 4]), vec![0; 32]].concat()
+        } else {
+            head(tag, refusal, &console)
+        });
     }
     let account = [&[role, fixed[27]], state.username.as_bytes()].concat();
     slot.login = [fixed[8..24].to_vec(), Uuid::new_v4().as_bytes().to_vec(), account];

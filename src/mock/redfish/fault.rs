@@ -33,6 +33,10 @@ pub enum RedfishFault {
     OddErrors,
     /// Strings hold raw carriage returns.
     CarriageReturns,
+    /// The serial number has bytes that are not UTF-8, and others at each read.
+    GarbageSerial,
+    /// Replies have a byte order mark, raw control characters, bad escapes, NaN and a repeated key.
+    SloppyJson,
     /// Replies end with the connection, without a length or a TLS goodbye.
     UncleanClose,
     /// Replies are 8 MiB long.
@@ -50,6 +54,12 @@ pub enum RedfishFault {
     SpuriousRefusal,
     /// Three failed logins in a row lock the account for ten minutes.
     Lockout,
+    /// The same for an hour, which each login in that time starts again.
+    LongLockout,
+    /// A wrong login gets a 403 that is no Redfish error, as on PiKVM.
+    ForbidsWrongLogin,
+    /// Every request with a valid login gets 403 InsufficientPrivilege.
+    NoPrivileges,
     /// Every request with a valid login gets 403 PasswordChangeRequired.
     PasswordChangeRequired,
     /// The account may read, and not write.
@@ -143,6 +153,12 @@ pub enum RedfishFault {
     MediaUnderManager,
     /// The virtual drive has no actions, and is changed by PATCH.
     MediaByPatch,
+    /// An insert needs TransferProtocolType, as on AMI firmware.
+    MediaNeedsProtocol,
+    /// An insert needs TransferMethod, which only the prose of a general error says.
+    MediaNeedsMethod,
+    /// An insert needs UserName and Password, as on NVIDIA's DGX.
+    MediaNeedsLogin,
     /// Virtual media give 403 for want of a licence.
     MediaUnlicensed,
     /// Virtual media give 403 for want of a privilege.

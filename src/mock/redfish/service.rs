@@ -135,7 +135,10 @@ impl Service {
             _ => {}
         }
         if !self.admits(call) {
-            return self.message(401, "NoValidSession");
+            return self.refuse_login("NoValidSession");
+        }
+        if self.has(NoPrivileges) {
+            return self.message(403, "InsufficientPrivilege");
         }
         if self.has(PasswordChangeRequired) {
             return self.message(403, "PasswordChangeRequired");
@@ -177,6 +180,14 @@ impl Service {
         })
     }
 
+    fn refuse_login(&self, id: &str) -> Outcome {
+        if self.has(ForbidsWrongLogin) {
+            let error = json!({"error": "ForbiddenError", "error_msg": "Forbidden"});
+            return Outcome::new(403, json!({"ok": false, "result": error}));
+        }
+        self.message(401, id)
+    }
+
     fn admits(&mut self, call: &Call) -> bool {
         if let Some(token) = call.header("x-auth-token") {
             return self.sessions.contains_key(token);
@@ -202,8 +213,9 @@ impl Service {
         } else {
             self.failed_logins += 1;
             self.failures_in_a_row += 1;
-            if self.has(Lockout) && self.failures_in_a_row >= 3 {
-                self.locked_until = Some(now + Duration::from_secs(600));
+            if (self.has(Lockout) || self.has(LongLockout)) && self.failures_in_a_row >= 3 {
+                self.locked_until =
+                    Some(now + Duration::from_secs(if self.has(LongLockout) { 3600 } else { 600 }));
             }
         }
         valid
@@ -215,7 +227,7 @@ impl Service {
             return self.message(400, "GeneralError");
         }
         if !self.log_in(field("UserName"), field("Password")) {
-            return self.message(401, "ResourceAtUriUnauthorized");
+            return self.refuse_login("ResourceAtUriUnauthorized");
         }
         if self.has(SessionsFull) {
             return self.message(400, "CreateLimitReachedForResource");

@@ -139,6 +139,17 @@ fn encode(answer: Answer, service: &Service) -> Result<Response<Body>, hyper::ht
         }
         _ if service.has(StalledReply) => Body::from_stream(opening().chain(stream::pending())),
         _ if service.has(CarriageReturns) => text.replace("\"Name\":\"", "\"Name\":\"\r").into(),
+        _ if service.has(GarbageSerial) => match text.split_once("\"SerialNumber\":\"") {
+            Some((before, after)) => {
+                let garbage = [b"\xff\xfe", service.requests.to_string().as_bytes(), b"\xc3"].concat();
+                [before.as_bytes(), b"\"SerialNumber\":\"", &garbage, after.as_bytes()].concat().into()
+            }
+            None => text.into(),
+        },
+        _ if service.has(SloppyJson) => {
+            let flaws = "\u{feff}{\"AssetTag\":\"\0\n\\x\\ud800 3.5\" bay\",\"Watts\":NaN,\"Watts\":1e999,";
+            text.replacen('{', flaws, 1).into()
+        }
         _ if service.has(UncleanClose) => {
             response = response.version(Version::HTTP_10).header(header::CONNECTION, "close");
             Body::from_stream(stream::iter([chunk(text)]))

@@ -32,6 +32,7 @@ impl Service {
             }
             ("POST", ["VirtualMedia", "Cd", "Actions", "VirtualMedia.InsertMedia"]) => match image {
                 None => self.message(400, "ActionParameterMissing"),
+                Some(_) if let Some(refusal) = self.refuse_insert(&call.body) => refusal,
                 Some(_) if machine.state().media.is_some() => self.message(409, "ResourceInUse"),
                 image => self.carry_out(machine, Write::Media(image)),
             },
@@ -61,6 +62,34 @@ impl Service {
             Some(tag) if tag != "*" && tag != etag(machine) => self.message(412, "PreconditionFailed"),
             _ => return None,
         })
+    }
+
+    fn refuse_insert(&self, body: &Value) -> Option<Outcome> {
+        let needs = [
+            (MediaNeedsProtocol, "TransferProtocolType", "ActionParameterMissing"),
+            (MediaNeedsMethod, "TransferMethod", "GeneralError"),
+            (MediaNeedsLogin, "UserName", "ActionParameterMissing"),
+            (MediaNeedsLogin, "Password", "ActionParameterMissing"),
+        ];
+        if let Some((_, name, id)) =
+            needs.iter().find(|(fault, name, _)| self.has(*fault) && body[name].is_null())
+        {
+            let id = format!("Base.1.12.{id}");
+            let detail = json!({"MessageId": id, "Message": format!("The request is missing {name}.")});
+            return Some(Outcome::new(
+                400,
+                json!({"error": {"code": id, "@Message.ExtendedInfo": [detail]}}),
+            ));
+        }
+        let scheme = body["Image"].as_str()?.split(':').next()?.to_uppercase();
+        let takes = |name: &str, value: &Value| match name {
+            "Image" => true,
+            "TransferProtocolType" if *value != *scheme => false,
+            "TransferMethod" if value != "Stream" && value != "Upload" => false,
+            _ => !self.has(StrictRequests) || needs.iter().any(|need| self.has(need.0) && need.1 == name),
+        };
+        let fine = body.as_object()?.iter().all(|(name, value)| takes(name, value));
+        (!fine).then(|| self.message(400, "ActionParameterNotSupported"))
     }
 
     fn carry_out(&self, machine: &Machine, write: Write) -> Outcome {

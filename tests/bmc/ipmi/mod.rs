@@ -1,5 +1,6 @@
 //! The IPMI driver against our mock.
 
+mod quirks;
 mod relay;
 mod simulators;
 

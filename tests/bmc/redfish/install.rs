@@ -96,3 +96,20 @@ async fn a_method_that_the_bmc_lacks_writes_nothing() {
     }
     assert_eq!(rig.machine.writes(), []);
 }
+
+#[tokio::test]
+async fn an_insert_gets_the_parameters_that_the_bmc_asks_for_and_no_others() {
+    for faults in [
+        &[StrictRequests, MediaNeedsProtocol][..],
+        &[StrictRequests, MediaNeedsMethod],
+        &[StrictRequests, MediaNeedsLogin],
+        &[MediaNeedsProtocol, MediaNeedsMethod, MediaNeedsLogin, RequiresIfMatch],
+    ] {
+        let rig = Rig::with(faults).await;
+        assert_eq!(rig.bmc.arm_installer(&approval(VirtualMedia)).await, Ok(()), "{faults:?}");
+        assert_eq!(
+            rig.machine.writes(),
+            [Write::Media(Some(IMAGE.into())), Write::BootTarget(Some("Cd".into()))]
+        );
+    }
+}

@@ -4,8 +4,8 @@ use futures::future::join_all;
 use powerhand::{
     bmc::{Access, Bmc, LOGIN_PAUSE},
     clock::Clock,
-    mock::{Machine, RedfishFault, RedfishFault::*, RedfishOptions, Write},
-    model::{Command, FaultKind, LoginMethod, Purpose},
+    mock::{Machine, RedfishFault, RedfishFault::*, RedfishOptions, Write, fleet::eventually},
+    model::{Command, FaultKind, LoginMethod, Purpose, login_pause},
 };
 
 use super::{Rig, fault, way};
@@ -202,4 +202,84 @@ async fn a_session_that_is_refused_for_another_reason_does_not_shut_the_gate() {
         rig.server.set_fault(refusal, false);
         bmc.read(Purpose::Power).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_wrong_password_that_gets_403_costs_one_login_and_its_alternate_is_tried() {
+    for (faults, login) in [
+        (&[ForbidsWrongLogin][..], LoginMethod::Basic),
+        (&[ForbidsWrongLogin, HtmlErrors], LoginMethod::Basic),
+        (&[ForbidsWrongLogin], LoginMethod::Session),
+    ] {
+        let rig = rig(faults).await;
+        let open = |alternate| {
+            let mut access = access(&rig, "wrong", alternate);
+            access.primary.spec.login = Some(login);
+            rig.connector.open(access).unwrap()
+        };
+        let bmc = open(None);
+        for _ in 0..3 {
+            assert_eq!(fault(&bmc).await.kind, FaultKind::LoginRefused, "{faults:?}");
+        }
+        assert_eq!(rig.server.failed_logins(), 1);
+
+        // The password changes again between a read and its command.
+        let bmc = open(Some("mock-password"));
+        assert!(bmc.read(Purpose::Power).await.unwrap().used_alternate);
+        rig.server.set_password("wrong");
+        bmc.send(Command::ForceOff).await.unwrap();
+        assert_eq!(rig.machine.writes(), [Write::ForceOff]);
+    }
+}
+
+#[tokio::test]
+async fn a_403_for_a_good_login_keeps_its_cause_and_tries_no_other_password() {
+    for (faults, cause) in [
+        (&[NoPrivileges][..], "the right"),
+        (&[PasswordChangeRequired], "must be changed"),
+        (&[ReadOnlyAccount], "the right"),
+        (&[ReadOnlyAccount, HtmlErrors], "the right"),
+    ] {
+        for login in [LoginMethod::Basic, LoginMethod::Session] {
+            let rig = rig(faults).await;
+            let mut access = access(&rig, "mock-password", Some("other"));
+            access.primary.spec.login = Some(login);
+            let bmc = rig.connector.open(access).unwrap();
+            for _ in 0..3 {
+                let fault = match bmc.read(Purpose::Power).await {
+                    Ok(_) => bmc.send(Command::ForceOff).await.unwrap_err(),
+                    Err(fault) => fault,
+                };
+                assert!(
+                    fault.kind == FaultKind::Forbidden && fault.message.contains(cause),
+                    "{faults:?}: {fault}"
+                );
+            }
+            assert_eq!(rig.server.failed_logins(), 0, "{faults:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_pause_grows_until_it_outlasts_a_lock_out_of_an_hour() {
+    let options = RedfishOptions { faults: vec![LongLockout], ..Default::default() };
+    let rig = Rig::start(Clock::fast(2000), options).await;
+    for stranger in ["a", "b", "c"] {
+        fault(&open(&rig, stranger, None)).await;
+    }
+    eventually("the login to work", async || Ok(rig.bmc.read(Purpose::Power).await.ok())).await.unwrap();
+    let failures = rig.server.failed_logins() - 3;
+    assert!(failures <= 4, "{failures}");
+    let tries: Vec<_> = rig.server.request_log().iter().skip(3).map(|request| request.at).collect();
+    for refusals in 1..=failures {
+        assert!(tries[refusals] >= tries[refusals - 1] + login_pause(refusals as u32), "{tries:?}");
+    }
+
+    // A success starts the count again.
+    rig.server.set_fault(LongLockout, false);
+    rig.server.set_password("changed");
+    assert_eq!(fault(&rig.bmc).await.kind, FaultKind::LoginRefused);
+    rig.server.set_password("mock-password");
+    rig.clock.sleep(LOGIN_PAUSE + std::time::Duration::from_secs(5)).await;
+    rig.power().await;
 }

@@ -150,3 +150,17 @@ async fn a_bmc_that_stalls_at_any_stage_is_given_up() {
         [FaultKind::Unreachable, FaultKind::Unreachable, FaultKind::OutcomeUnknown]
     );
 }
+
+#[tokio::test]
+async fn flaws_in_other_fields_hide_neither_power_nor_identity_nor_an_installer() {
+    for flaw in [GarbageSerial, SloppyJson] {
+        let rig = Rig::with(&[flaw]).await;
+        rig.machine.state().boot_target = Some("Pxe".into());
+        let first = rig.read(powerhand::model::Purpose::Enrol).await;
+        assert_eq!(first.identity.uuid, Some(rig.machine.state().uuid.to_string()), "{flaw:?}");
+        assert_eq!((first.power, rig.armed().await), (Power::On, vec!["Pxe".into()]), "{flaw:?}");
+        rig.bmc.send(powerhand::model::Command::ForceOff).await.unwrap();
+        let later = rig.read(powerhand::model::Purpose::Power).await;
+        assert_eq!((later.power, later.identity), (Power::Off, first.identity), "{flaw:?}");
+    }
+}

@@ -1,0 +1,120 @@
+//! A UDP socket to one BMC, which sends a request again when no answer comes.
+//!
+//! Each copy is more work for a BMC that is only slow, and cancels its answer to an earlier copy of a
+//! login message. So the waits grow to fit the time that the BMC has been seen to take.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use tokio::{
+    net::UdpSocket,
+    time::{Instant, timeout_at},
+};
+
+use crate::bmc::registry::lock;
+
+/// How long to wait after each copy of a request, in milliseconds, if the BMC is a quick one.
+pub(super) type Waits = &'static [u64];
+/// The shortest of the first waits. A BMC that takes longer gets copies that it does not need.
+const QUICK: Duration = Duration::from_secs(1);
+/// The longest silence that is waited out after one copy.
+const LONGEST_SILENCE: Duration = Duration::from_secs(12);
+/// The longest wait after one copy, while answers to earlier ones keep coming.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// No message that we ask for comes near this. A longer datagram is cut, and so fails its checks.
+const LONGEST_DATAGRAM: usize = 256;
+
+/// How long a BMC has lately taken to answer. It outlives sessions. It rises at once, and falls slowly.
+#[derive(Default)]
+pub(super) struct RoundTrip(Mutex<Duration>);
+
+impl RoundTrip {
+    fn note(&self, taken: Duration) {
+        let mut estimate = lock(&self.0);
+        *estimate = taken.max(*estimate * 3 / 4).min(LONGEST_SILENCE);
+    }
+
+    fn patience(&self) -> Duration {
+        (*lock(&self.0) * 2).min(LONGEST_SILENCE)
+    }
+}
+
+pub(super) struct Socket {
+    udp: UdpSocket,
+    round_trip: Arc<RoundTrip>,
+    backlog: Mutex<Backlog>,
+}
+
+#[derive(Default)]
+struct Backlog {
+    /// When the oldest request was sent that has had no answer, even if it has been given up.
+    since: Option<Instant>,
+    heard_late: bool,
+}
+
+impl Socket {
+    pub(super) async fn connect(peer: SocketAddr, round_trip: Arc<RoundTrip>) -> io::Result<Self> {
+        let local: IpAddr = match peer.ip() {
+            ip @ IpAddr::V6(_) if ip.is_loopback() => ip,
+            ip if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let udp = UdpSocket::bind((local, 0)).await?;
+        udp.connect(peer).await?;
+        Ok(Self { udp, round_trip, backlog: Mutex::default() })
+    }
+
+    /// Whether an answer has come too late to be used, so that an earlier silence meant nothing.
+    pub(super) fn heard_late(&self) -> bool {
+        lock(&self.backlog).heard_late
+    }
+
+    /// Sends a request before each wait, until `accept` takes a datagram. Others are dropped.
+    /// Gives what was taken, and how many copies went out.
+    pub(super) async fn exchange<S, T>(
+        &self,
+        waits: Waits,
+        state: &mut S,
+        request: impl Fn(&mut S) -> Vec<u8>,
+        accept: impl Fn(&mut S, &[u8]) -> Option<T>,
+    ) -> io::Result<(T, usize)> {
+        let (mut buffer, began) = ([0; LONGEST_DATAGRAM], Instant::now());
+        let unanswered_since = *lock(&self.backlog).since.get_or_insert(began);
+        for (resent, wait) in waits.iter().enumerate() {
+            self.udp.send(&request(state)).await?;
+            let sent = Instant::now();
+            let mut deadline = sent + Duration::from_millis(*wait).max(self.round_trip.patience());
+            while let Ok(length) = timeout_at(deadline, self.udp.recv(&mut buffer)).await {
+                if let Some(answer) = accept(state, &buffer[..length?]) {
+                    self.round_trip.note(began.elapsed());
+                    lock(&self.backlog).since = None;
+                    return Ok((answer, resent + 1));
+                }
+                let now = Instant::now();
+                if now - unanswered_since >= QUICK {
+                    // The BMC is working through our earlier datagrams, and this copy's turn will come.
+                    lock(&self.backlog).heard_late = true;
+                    self.round_trip.note(now - unanswered_since);
+                    deadline = deadline.max(now + self.round_trip.patience()).min(sent + LONGEST_WAIT);
+                }
+                // A timeout never fires while there is more to read.
+                if now >= deadline {
+                    break;
+                }
+            }
+            // Otherwise a BMC that was slow and then died would be waited for at length for ever.
+            self.round_trip.note(Duration::ZERO);
+        }
+        Err(io::Error::new(io::ErrorKind::TimedOut, "the BMC stopped answering over IPMI"))
+    }
+
+    /// Sends a parting datagram. If it is lost, the BMC frees the session after about a minute.
+    pub(super) fn post(&self, datagram: &[u8]) {
+        let _ = self.udp.try_send(datagram);
+    }
+}
