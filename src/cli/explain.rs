@@ -33,7 +33,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let actions = cluster.for_show().actions(Actions::Of(&host.meta.name)).await?;
     let (status, recent) = (&host.status, story::recent_actions(&host, &actions));
 
-    print!("{}", story::staleness(&cluster).await);
+    print!("{}", super::status::heading(&cluster).await);
     println!("{} is {}", host.meta.name, state_name(status.state));
     for (label, value) in facts(&host) {
         println!("  {label:<11}{}", plain(&value));

@@ -58,7 +58,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let policies = async { Ok(cluster.list::<Policy>().await?) };
     let (hosts, policies) = tokio::try_join!(args.hosts.read(&for_show), policies)?;
     let mut staleness = look_for_leader(&cluster, args.output, "").await;
-    let mut shown = render(&args, staleness, hosts.iter().collect(), policies.iter().collect())?;
+    let mut shown = render(&args, &staleness, hosts.iter().collect(), policies.iter().collect())?;
     let redraws = args.watch && args.output == Format::Table && io::stdout().is_terminal();
     let clear = if redraws { "\x1b[H\x1b[2J" } else { "" };
     println!("{clear}{shown}");
@@ -83,7 +83,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             changed = node_changes => changed,
             _ = leader_check.tick() => {
                 let last = staleness;
-                staleness = look_for_leader(&cluster, args.output, last).await;
+                staleness = look_for_leader(&cluster, args.output, &last).await;
                 if staleness == last {
                     continue;
                 }
@@ -103,9 +103,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         let text = match &first_lists {
             // The cluster may stop answering before the watches have listed, and that must show too.
             Some((hosts, policies)) => {
-                render(&args, staleness, hosts.iter().collect(), policies.iter().collect())?
+                render(&args, &staleness, hosts.iter().collect(), policies.iter().collect())?
             }
-            None => render(&args, staleness, selected.collect(), policies.iter().collect())?,
+            None => render(&args, &staleness, selected.collect(), policies.iter().collect())?,
         };
         if text != shown {
             let gap = if args.output == Format::Yaml {
@@ -121,9 +121,18 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 }
 
+/// The lines that say why what follows may be out of date, if it may be.
+pub(super) async fn heading(cluster: &Cluster) -> String {
+    let (staleness, warning) = tokio::join!(story::staleness(cluster), cluster.leader_warning());
+    match warning {
+        Ok(Some(warning)) => format!("{staleness}This may be out of date: {warning}\n"),
+        _ => staleness.into(),
+    }
+}
+
 /// A table begins with the warning. The other formats have no place for it, so it goes to standard error.
-async fn look_for_leader(cluster: &Cluster, format: Format, last: &str) -> &'static str {
-    let staleness = story::staleness(cluster).await;
+async fn look_for_leader(cluster: &Cluster, format: Format, last: &str) -> String {
+    let staleness = heading(cluster).await;
     if format != Format::Table && staleness != last {
         eprint!("{staleness}");
     }

@@ -12,7 +12,7 @@ use kube::{
 };
 
 use super::{Cluster, Error, call, found, objects::pages};
-use crate::model::{elapsed, names};
+use crate::model::{elapsed, names, printable};
 
 /// How long a follower waits for a silent leader.
 pub const LEADER_LEASE_SECONDS: u64 = 15;
@@ -20,6 +20,7 @@ pub const LEADER_LEASE_SECONDS: u64 = 15;
 pub const LEADER_SILENCE: Duration = Duration::from_secs(60);
 const LEAVING: &str = "powerhand.io/leaving-node";
 const SUCCESSOR: &str = "powerhand.io/successor";
+const WARNING: &str = "powerhand.io/warning";
 
 /// The leader's Lease.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,6 +35,8 @@ pub struct LeaderLease {
     pub leaving: Option<String>,
     /// A replica on another Node that offers to be that.
     pub successor: Option<String>,
+    /// What the leader must tell people and cannot put in a status.
+    pub warning: Option<String>,
 }
 
 impl From<Lease> for LeaderLease {
@@ -46,6 +49,7 @@ impl From<Lease> for LeaderLease {
             renewed: spec.renew_time.map(|time| time.0),
             leaving: annotations.remove(LEAVING),
             successor: annotations.remove(SUCCESSOR),
+            warning: annotations.remove(WARNING),
         }
     }
 }
@@ -67,14 +71,24 @@ impl Cluster {
 
     /// Whether a controller leads, in whichever namespace it is installed.
     pub async fn has_leader(&self) -> Result<bool, Error> {
+        Ok(self.held_lease().await?.is_some())
+    }
+
+    /// What the leader cannot say in a status, because it cannot write one.
+    pub async fn leader_warning(&self) -> Result<Option<String>, Error> {
+        Ok(self.held_lease().await?.and_then(|lease| lease.warning).map(|text| printable(&text, 1000)))
+    }
+
+    async fn held_lease(&self) -> Result<Option<LeaderLease>, Error> {
         let params = ListParams::default().fields(&format!(
             "metadata.name={},metadata.namespace!={}",
             names::LEADER_LEASE,
             names::NODE_LEASES
         ));
-        let silence = |lease: Lease| LeaderLease::from(lease).silent_for();
-        let silences = pages(Api::all(self.client.clone()), "leases", params, silence).await?;
-        Ok(silences.into_iter().any(|silence| silence <= LEADER_SILENCE))
+        let is_held =
+            |lease: &LeaderLease| lease.silent_for().is_some_and(|silence| silence <= LEADER_SILENCE);
+        let held = |lease: Lease| Some(LeaderLease::from(lease)).filter(is_held);
+        Ok(pages(Api::all(self.client.clone()), "leases", params, held).await?.pop())
     }
 
     /// Writes the leader's Lease, if it is still at its version.
@@ -83,7 +97,7 @@ impl Cluster {
         namespace: &str,
         lease: LeaderLease,
     ) -> Result<LeaderLease, Error> {
-        let notes = [(LEAVING, lease.leaving), (SUCCESSOR, lease.successor)];
+        let notes = [(LEAVING, lease.leaving), (SUCCESSOR, lease.successor), (WARNING, lease.warning)];
         let is_new = lease.version.is_none();
         let lease = Lease {
             metadata: ObjectMeta {

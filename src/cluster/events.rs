@@ -9,7 +9,7 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 
-use super::{Cluster, Error, Kind, call};
+use super::{Cluster, Error, Kind, call, objects::split};
 use crate::model::Milestone;
 
 /// The API server refuses a longer note.
@@ -22,7 +22,7 @@ fn event_name(about: &str, time: jiff::Timestamp) -> String {
 }
 
 impl Cluster {
-    /// Publishes an Event about a cluster-scoped object. kube's recorder is not used, since it
+    /// Publishes an Event about an object. kube's recorder is not used, since it
     /// keeps the first text of two Events with the same reason.
     pub async fn publish<K: Kind>(
         &self,
@@ -32,7 +32,7 @@ impl Cluster {
         note: &str,
         replica: &str,
     ) -> Result<(), Error> {
-        let resource = K::resource();
+        let ((namespace, name), resource) = (split(name), K::resource());
         let now = jiff::Timestamp::now();
         let event = Event {
             metadata: ObjectMeta { name: Some(event_name(name, now)), ..ObjectMeta::default() },
@@ -40,6 +40,7 @@ impl Cluster {
                 api_version: Some(resource.api_version),
                 kind: Some(resource.kind),
                 name: Some(name.into()),
+                namespace: namespace.map(Into::into),
                 uid: Some(uid.into()),
                 ..ObjectReference::default()
             }),
@@ -52,7 +53,8 @@ impl Cluster {
             reporting_instance: Some(replica[..replica.floor_char_boundary(128)].into()),
             ..Event::default()
         };
-        let (api, params) = (Api::<Event>::namespaced(self.client.clone(), "default"), PostParams::default());
+        let api = Api::<Event>::namespaced(self.client.clone(), namespace.unwrap_or("default"));
+        let params = PostParams::default();
         call(|| format!("publish an Event about {name}"), api.create(&params, &event)).await.map(drop)
     }
 }

@@ -6,12 +6,16 @@ use kube::api::ApiResource;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::wire::{Lenient, Wire, meta};
+use super::{
+    status::{ReadStatus, UnknownFields},
+    wire::{Lenient, Wire, meta},
+};
 use crate::{
     api,
     model::{
-        Action, ActionSpec, ActionStatus, Host, HostSpec, HostStatus, Operator, Policy, PolicySpec,
-        PolicyStatus, Remediation, RemediationSpec, RemediationStatus, Requirement, Selector, Stored, names,
+        Action, ActionSpec, ActionStatus, Host, HostSpec, HostState, HostStatus, Operator, Phase, Policy,
+        PolicySpec, PolicyStatus, Reason, Remediation, RemediationSpec, RemediationStatus, Requirement,
+        Selector, Stored, Waiting, names,
     },
 };
 
@@ -27,13 +31,17 @@ pub trait Kind: Sized + Send + 'static {
 
     /// Makes the value.
     fn from_wire(wire: Wire<Self::Spec, Self::Status>) -> Self;
+
+    /// The fields of a status of ours that this version does not know.
+    fn unknown_fields(_status: &Self::Status) -> Option<&UnknownFields> {
+        None
+    }
 }
 
-/// `salvage` keeps what it can of a spec that cannot be read; `lost` stands in for such a status.
+/// `salvage` keeps what it can of a spec that cannot be read.
 fn stored<Spec: Default, Status: Default>(
-    wire: Wire<Lenient<Spec>, Lenient<Status>>,
+    wire: Wire<Lenient<Spec>, ReadStatus<Status>>,
     salvage: impl FnOnce(&Value) -> Spec,
-    lost: impl FnOnce(String) -> Status,
 ) -> Stored<Spec, Status> {
     let (spec, invalid) = match wire.spec {
         Lenient::Read(spec) => (*spec, None),
@@ -42,32 +50,43 @@ fn stored<Spec: Default, Status: Default>(
             (salvage(&value), Some(format!("its spec cannot be read: {error}")))
         }
     };
-    let status = match wire.status {
-        Lenient::Read(status) => *status,
-        Lenient::Absent => Status::default(),
-        Lenient::Unreadable(error, _) => lost(format!("its status could not be read: {error}")),
-    };
+    let ReadStatus { value, error, .. } = wire.status;
+    let unreadable = error.map(|error| format!("its status cannot be read, and is left as it is: {error}"));
     let is_read = |key: &str| {
         key.starts_with("powerhand.io/")
             || [names::REMEDIATION_NODE, names::REMEDIATION_TIMED_OUT].contains(&key)
     };
-    Stored { meta: meta(wire.metadata, is_read), spec, invalid, status }
+    Stored { meta: meta(wire.metadata, is_read), spec, invalid, status: *value, unreadable }
+}
+
+/// The one reason to wait of an object whose status cannot be read.
+fn unreadable_wait<Spec, Status>(
+    object: &Stored<Spec, Status>,
+    kind: &str,
+    reason: Reason,
+) -> Option<Waiting> {
+    Some(Waiting { reason, message: object.unreadable.clone()?, remedy: object.remedy_for_unreadable(kind) })
 }
 
 impl Kind for Host {
     type Spec = Lenient<HostSpec>;
-    type Status = Lenient<HostStatus>;
+    type Status = ReadStatus<HostStatus>;
 
     fn resource() -> ApiResource {
         ApiResource::erase::<api::BareMetalHost>(&())
     }
 
+    fn unknown_fields(status: &Self::Status) -> Option<&UnknownFields> {
+        Some(&status.unknown)
+    }
+
     fn from_wire(wire: Wire<Self::Spec, Self::Status>) -> Self {
-        let mut host = stored(
-            wire,
-            |_| HostSpec::default(),
-            |why| HostStatus { parked: Some(why), ..HostStatus::default() },
-        );
+        let mut host = stored(wire, |_| HostSpec::default());
+        if let Some(wait) = unreadable_wait(&host, "pbmh", Reason::Parked) {
+            let status = &mut host.status;
+            (status.state, status.parked) = (Some(HostState::Parked), Some(wait.message.clone()));
+            status.waiting = vec![wait];
+        }
         if host.spec.bmc.is_some() == host.spec.metal3_host.is_some() {
             host.invalid.get_or_insert_with(|| "its spec must have either bmc or metal3Host".into());
         }
@@ -77,10 +96,14 @@ impl Kind for Host {
 
 impl Kind for Policy {
     type Spec = Lenient<PolicySpec>;
-    type Status = Lenient<PolicyStatus>;
+    type Status = ReadStatus<PolicyStatus>;
 
     fn resource() -> ApiResource {
         ApiResource::erase::<api::PowerPolicy>(&())
+    }
+
+    fn unknown_fields(status: &Self::Status) -> Option<&UnknownFields> {
+        Some(&status.unknown)
     }
 
     /// A broken policy still holds its own hosts back, and no others.
@@ -93,16 +116,26 @@ impl Kind for Policy {
                 ..PolicySpec::default()
             }
         };
-        stored(wire, salvage, |_| PolicyStatus::default())
+        let mut policy = stored(wire, salvage);
+        // Its status may hold a latch or a storm.
+        if let Some(wait) = unreadable_wait(&policy, "powerpolicy", Reason::InvalidPolicy) {
+            policy.invalid.get_or_insert_with(|| format!("{}; {}", wait.message, wait.remedy));
+            policy.status.waiting = vec![wait];
+        }
+        policy
     }
 }
 
 impl Kind for Action {
     type Spec = Lenient<ActionSpec>;
-    type Status = Lenient<ActionStatus>;
+    type Status = ReadStatus<ActionStatus>;
 
     fn resource() -> ApiResource {
         ApiResource::erase::<api::PowerAction>(&())
+    }
+
+    fn unknown_fields(status: &Self::Status) -> Option<&UnknownFields> {
+        Some(&status.unknown)
     }
 
     fn from_wire(wire: Wire<Self::Spec, Self::Status>) -> Self {
@@ -110,26 +143,30 @@ impl Kind for Action {
             host: spec["host"].as_str().unwrap_or_default().into(),
             ..ActionSpec::default()
         };
-        // It may have run, so it must not look new.
-        stored(wire, salvage, |why| ActionStatus {
-            phase: Some(crate::model::Phase::Failed),
-            message: Some(why),
-            ..ActionStatus::default()
-        })
+        let mut action = stored(wire, salvage);
+        // It must look neither new, or it would be run, nor finished, or it would be pruned.
+        if let Some(wait) = unreadable_wait(&action, "poweraction", Reason::WriteFailed) {
+            (action.status.phase, action.status.waiting) = (Some(Phase::Running), vec![wait]);
+        }
+        action
     }
 }
 
 impl Kind for Remediation {
     type Spec = Lenient<RemediationSpec>;
-    type Status = Lenient<RemediationStatus>;
+    type Status = ReadStatus<RemediationStatus>;
 
     fn resource() -> ApiResource {
         ApiResource::erase::<api::PowerRemediation>(&())
     }
 
+    fn unknown_fields(status: &Self::Status) -> Option<&UnknownFields> {
+        Some(&status.unknown)
+    }
+
     fn from_wire(wire: Wire<Self::Spec, Self::Status>) -> Self {
         let namespace = wire.metadata.namespace.clone().unwrap_or_default();
-        let mut remediation = stored(wire, |_| RemediationSpec {}, |_| RemediationStatus::default());
+        let mut remediation = stored(wire, |_| RemediationSpec {});
         remediation.meta.name = format!("{namespace}/{}", remediation.meta.name);
         Self { invalid: None, ..remediation }
     }

@@ -13,6 +13,7 @@ mod objects;
 mod pods;
 mod retry;
 mod secrets;
+mod status;
 mod survey;
 mod transport;
 mod volumes;
@@ -30,7 +31,10 @@ pub use secrets::*;
 pub use survey::*;
 pub use transport::client;
 
-use self::retry::{Retries, slowly};
+use self::{
+    retry::{Retries, slowly},
+    status::KeptFields,
+};
 use crate::model::printable;
 
 /// For a whole call, with its retries and the body of its answer. `retry` has the limits for each request.
@@ -115,13 +119,15 @@ pub struct Cluster {
     client: kube::Client,
     /// The same client, without retries.
     direct: kube::Client,
+    kept_fields: KeptFields,
     may_use_cache: bool,
 }
 
 impl Cluster {
     /// The cluster behind a client from [`client`].
     pub fn new(client: kube::Client) -> Self {
-        Self { client: Retries::patient().around(client.clone()), direct: client, may_use_cache: false }
+        let retrying = Retries::patient().around(client.clone());
+        Self { client: retrying, direct: client, kept_fields: KeptFields::default(), may_use_cache: false }
     }
 
     /// The same cluster for the leader's work. Retries end sooner, since what a plan rests on grows

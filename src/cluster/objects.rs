@@ -13,7 +13,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{Cluster, Error, Kind, call, call_within, slowly, wire::Wire};
-use crate::model::{Action, ActionSpec, Tags};
+use crate::model::{Action, ActionSpec, STATUS_NOT_WRITTEN, Tags};
 
 /// Small pages keep the peak of memory low while a large cluster is listed.
 const PAGE: u32 = 200;
@@ -27,7 +27,7 @@ type WireOf<K> = Wire<<K as Kind>::Spec, <K as Kind>::Status>;
 /// What a watch reports.
 pub type Watched<K> = watcher::Event<K>;
 
-fn split(path: &str) -> (Option<&str>, &str) {
+pub(super) fn split(path: &str) -> (Option<&str>, &str) {
     path.split_once('/').map_or((None, path), |(namespace, name)| (Some(namespace), name))
 }
 
@@ -68,7 +68,9 @@ impl Cluster {
     /// Reads one object from the API server's storage, never from a cache.
     pub async fn get<K: Kind>(&self, path: &str) -> Result<K, Error> {
         let (namespace, name) = split(path);
-        call(doing::<K>("read", path), self.api::<K>(namespace).get(name)).await.map(K::from_wire)
+        call(doing::<K>("read", path), self.api::<K>(namespace).get(name))
+            .await
+            .map(|wire| self.kept_fields.read(wire))
     }
 
     /// Every object of a kind.
@@ -119,12 +121,13 @@ impl Cluster {
         if self.may_use_cache {
             config = watcher::Config { page_size: None, ..config.any_semantic() };
         }
-        watcher(self.api::<K>(namespace), config).map(|event| match event {
+        let kept = self.kept_fields.clone();
+        watcher(self.api::<K>(namespace), config).map(move |event| match event {
             Ok(Watched::Init) => Ok(Watched::Init),
-            Ok(Watched::InitApply(wire)) => Ok(Watched::InitApply(K::from_wire(wire))),
+            Ok(Watched::InitApply(wire)) => Ok(Watched::InitApply(kept.read(wire))),
             Ok(Watched::InitDone) => Ok(Watched::InitDone),
-            Ok(Watched::Apply(wire)) => Ok(Watched::Apply(K::from_wire(wire))),
-            Ok(Watched::Delete(wire)) => Ok(Watched::Delete(K::from_wire(wire))),
+            Ok(Watched::Apply(wire)) => Ok(Watched::Apply(kept.read(wire))),
+            Ok(Watched::Delete(wire)) => Ok(Watched::Delete(kept.read_deleted(wire))),
             Err(error) => Err(watch_error(&K::resource().plural, error)),
         })
     }
@@ -141,7 +144,9 @@ impl Cluster {
             patch["metadata"]["resourceVersion"] = version.to_string().into();
         }
         let (api, params, patch) = (self.api::<K>(namespace), PatchParams::default(), Patch::Merge(patch));
-        call(doing::<K>("change", path), api.patch(name, &params, &patch)).await.map(K::from_wire)
+        call(doing::<K>("change", path), api.patch(name, &params, &patch))
+            .await
+            .map(|wire| self.kept_fields.read(wire))
     }
 
     /// Sets annotations, or removes those with no value.
@@ -175,13 +180,16 @@ impl Cluster {
     ) -> Result<K, Error> {
         let ((namespace, name), resource) = (split(path), K::resource());
         let metadata = json!({"name": name, "namespace": namespace, "resourceVersion": version.to_string()});
-        let body = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "status": status});
+        let mut body = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "status": status});
+        self.kept_fields.restore::<K>(namespace, name, version, &mut body["status"]);
         let request = Request::new(self.api::<K>(namespace).resource_url());
         let request =
             request.replace_subresource("status", name, &PostParams::default(), body.to_string().into());
         drop(body);
         let write = async { self.client.request(request.map_err(kube::Error::BuildRequest)?).await };
-        call(doing::<K>("write the status of", path), write).await.map(K::from_wire)
+        call(doing::<K>(STATUS_NOT_WRITTEN.trim_start_matches("cannot "), path), write)
+            .await
+            .map(|wire| self.kept_fields.read(wire))
     }
 
     /// Deletes the object with this UID, and not another of its name.

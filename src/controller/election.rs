@@ -54,6 +54,7 @@ struct State {
     changed: Timestamp,
     term_ends: Option<Timestamp>,
     leaving_since: Option<Timestamp>,
+    warning: Option<String>,
 }
 
 pub(super) struct Election {
@@ -89,6 +90,11 @@ impl Election {
     /// Whether our term is running at this instant.
     pub(super) fn leads(&self) -> bool {
         self.state().term_ends.is_some_and(|end| self.clock.now() < end)
+    }
+
+    /// Sets what the Lease tells people from its next renewal on.
+    pub(super) fn warn(&self, warning: Option<String>) {
+        self.state().warning = warning;
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -202,7 +208,11 @@ impl Election {
                 return Some(held_by(lease.successor.clone()));
             }
             let leaving = self.own_node.clone().filter(|_| candidacy.leaving);
-            return Some(LeaderLease { leaving, ..held_by(Some(self.identity.clone())) });
+            return Some(LeaderLease {
+                leaving,
+                warning: state.warning.clone(),
+                ..held_by(Some(self.identity.clone()))
+            });
         }
         // A Lease that somebody deleted may still have a leader, whose term must run out first.
         let released =

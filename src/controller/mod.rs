@@ -14,6 +14,7 @@ mod owners;
 mod pods;
 mod power;
 mod probe;
+mod warnings;
 mod watches;
 
 use std::{sync::Arc, time::Duration};
@@ -35,6 +36,7 @@ use self::{
     election::{Candidacy, Election},
     execute::Executor,
     health::Health,
+    warnings::Warnings,
 };
 pub use self::{execute::OPEN_FILES, lookouts::Lookouts};
 use crate::{
@@ -106,6 +108,7 @@ struct Controller {
     parts: JoinSet<()>,
     effects: JoinSet<()>,
     lookout: Handle,
+    warnings: Warnings,
     /// Effects in flight that change a host or its machine.
     changing: usize,
 }
@@ -141,6 +144,7 @@ impl Controller {
             parts,
             effects: JoinSet::new(),
             lookout: settings.lookouts.as_ref().map_or_else(Handle::current, Lookouts::for_bmcs),
+            warnings: Warnings::default(),
             changing: 0,
         }
     }
@@ -232,6 +236,7 @@ impl Controller {
                 false => self.effects.spawn(work),
             };
         }
+        self.warnings.tell(&self.snapshot, &self.executor, now);
         let synced = self.snapshot.is_synced();
         self.candidacy.send_replace(Candidacy { synced, fit: plan.fit_to_lead, leaving: plan.hand_over });
         self.health.planned(synced && !self.snapshot.sight.is_blind(now));

@@ -6,9 +6,10 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    cluster::Cluster,
-    model::{Host, Policy},
-    plan::{Notice, Version},
+    cluster::{Cluster, Error, Kind},
+    model::{Action, Host, Milestone, Policy, Remediation},
+    observe::Lane,
+    plan::{Notice, Version, Warning},
 };
 
 const QUEUE: usize = 1024;
@@ -17,6 +18,8 @@ const FLUSH_LIMIT: Duration = Duration::from_secs(2);
 enum Item {
     Host(Version, Notice),
     Policy(Version, Notice),
+    Action(Version, Notice),
+    Remediation(Version, Notice),
     Flush(oneshot::Sender<()>),
 }
 
@@ -28,14 +31,10 @@ pub(super) fn start(cluster: Cluster, replica: String) -> (Notices, impl Future<
     let publisher = async move {
         while let Some(item) = queue.recv().await {
             let published = match item {
-                Item::Host(of, notice) => {
-                    cluster.publish::<Host>(&of.name, &of.uid, notice.event, &notice.message, &replica).await
-                }
-                Item::Policy(of, notice) => {
-                    cluster
-                        .publish::<Policy>(&of.name, &of.uid, notice.event, &notice.message, &replica)
-                        .await
-                }
+                Item::Host(of, notice) => publish::<Host>(&cluster, of, notice, &replica).await,
+                Item::Policy(of, notice) => publish::<Policy>(&cluster, of, notice, &replica).await,
+                Item::Action(of, notice) => publish::<Action>(&cluster, of, notice, &replica).await,
+                Item::Remediation(of, notice) => publish::<Remediation>(&cluster, of, notice, &replica).await,
                 Item::Flush(done) => done.send(()).or(Ok(())),
             };
             if let Err(error) = published {
@@ -44,6 +43,15 @@ pub(super) fn start(cluster: Cluster, replica: String) -> (Notices, impl Future<
         }
     };
     (Notices(sender), publisher)
+}
+
+async fn publish<K: Kind>(
+    cluster: &Cluster,
+    of: Version,
+    notice: Notice,
+    replica: &str,
+) -> Result<(), Error> {
+    cluster.publish::<K>(&of.name, &of.uid, notice.event, &notice.message, replica).await
 }
 
 fn log(host: Option<&str>, policy: Option<&str>, Notice { event, message }: &Notice) {
@@ -67,6 +75,18 @@ impl Notices {
             log(None, Some(&policy.name), &notice);
             let _ = self.0.try_send(Item::Policy(policy.clone(), notice));
         }
+    }
+
+    pub(super) fn warn(&self, warning: &Warning) {
+        tracing::warn!(object = warning.about.name, "{}", warning.message);
+        let item = match warning.lane {
+            Lane::Policy => Item::Policy,
+            Lane::Action => Item::Action,
+            Lane::Remediation => Item::Remediation,
+            _ => Item::Host,
+        };
+        let notice = Notice { event: Milestone::Blocked, message: warning.message.clone() };
+        let _ = self.0.try_send(item(warning.about.clone(), notice));
     }
 
     /// Gives what is queued a moment to be published.

@@ -88,9 +88,26 @@ pub struct Stored<Spec, Status> {
     pub spec: Spec,
     /// Why its spec cannot be read.
     pub invalid: Option<String>,
-    /// Its status.
+    /// Its status. If that cannot be read, it is the readable fields and a reason to wait.
     pub status: Status,
+    /// Why its status cannot be read. It is then never written, and nothing is done for the object.
+    pub unreadable: Option<String>,
 }
+
+impl<Spec, Status> Stored<Spec, Status> {
+    /// What to do if its status cannot be read. `kind` is kubectl's word for it.
+    pub fn remedy_for_unreadable(&self, kind: &str) -> String {
+        let name = &self.meta.name;
+        let name =
+            name.split_once('/').map_or(name.clone(), |(namespace, name)| format!("-n {namespace} {name}"));
+        format!(
+            "run the version of powerhand that wrote it, or correct that field: kubectl edit {kind} {name} --subresource=status"
+        )
+    }
+}
+
+/// How the error of a failed write of a status begins.
+pub const STATUS_NOT_WRITTEN: &str = "cannot write the status of";
 
 #[cfg(test)]
 mod tests {

@@ -37,6 +37,11 @@ impl Sight {
         self.contact.is_none_or(|contact| elapsed(contact, now) >= BLIND_AFTER)
     }
 
+    /// When the API server last answered.
+    pub fn last_contact(&self) -> Timestamp {
+        self.contact.unwrap_or_default()
+    }
+
     /// Whether our term is running.
     pub fn leads(&self, now: Timestamp) -> bool {
         self.last.term_ends.is_some_and(|end| now < end)

@@ -4,11 +4,14 @@ use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 
-use crate::model::{MINUTE, later};
+use super::Seen;
+use crate::model::{MINUTE, STATUS_NOT_WRITTEN, later};
 
 /// After reading again, a plan that was stale is worth another try almost at once.
 const AFTER_STALE: Duration = Duration::from_millis(100);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// A status whose writes have failed for this long is worth telling people about.
+const UNSTORED_AFTER: Duration = Duration::from_secs(10);
 
 /// The kinds of work that can go on side by side for one object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -71,6 +74,8 @@ struct State {
     running: bool,
     setbacks: u32,
     retry: Timestamp,
+    /// Since when no status could be written, and the last error.
+    unstored: Option<Seen<String>>,
 }
 
 /// The lanes that are not free.
@@ -98,6 +103,16 @@ impl Tasks {
         self.0.get(task).map(|state| state.retry)
     }
 
+    /// The objects whose status cannot be written: since when, and why.
+    pub fn unstored(&self, now: Timestamp) -> impl Iterator<Item = (&Task, &Seen<String>)> {
+        self.0.keys().filter_map(move |task| Some((task, self.unstored_of(task, now)?)))
+    }
+
+    /// The same for one object.
+    pub fn unstored_of(&self, task: &Task, now: Timestamp) -> Option<&Seen<String>> {
+        self.0.get(task)?.unstored.as_ref().filter(|failure| now >= later(failure.at, UNSTORED_AFTER))
+    }
+
     pub(super) fn begin(&mut self, task: Task) {
         self.0.entry(task).or_default().running = true;
     }
@@ -113,7 +128,13 @@ impl Tasks {
         };
         let state = self.0.entry(task).or_default();
         let retry = later(now, pause * (1 << state.setbacks.min(3)));
-        *state = State { running: false, setbacks: state.setbacks.saturating_add(1), retry };
+        (state.running, state.setbacks, state.retry) = (false, state.setbacks.saturating_add(1), retry);
+        if let Ending::Failed(error) = ending
+            && error.starts_with(STATUS_NOT_WRITTEN)
+        {
+            let at = state.unstored.as_ref().map_or(now, |first| first.at);
+            state.unstored = Some(Seen { at, value: error.clone() });
+        }
     }
 
     pub(super) fn forget_old_failures(&mut self, now: Timestamp) {

@@ -36,12 +36,14 @@ mod storm;
 mod tidy;
 mod time;
 mod turn;
+mod warnings;
 
 use std::collections::BTreeSet;
 
 pub use effect::*;
 use jiff::Timestamp;
 pub use order::*;
+pub use warnings::{Warning, warnings};
 
 use self::{
     chores::Chores,
@@ -73,7 +75,7 @@ pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
     if snapshot.is_synced() {
         let fleet = Fleet::new(snapshot, &time);
         if snapshot.sight.is_blind(now) {
-            fleet.cases.iter().for_each(|case| rescue::power_on_regardless(&fleet, case, &mut effects));
+            fleet.cases.iter().for_each(|case| rescue::without_api_server(&fleet, case, &mut effects));
         } else if snapshot.sight.leads(now) {
             hand_over = lead(&fleet, &mut effects);
         } else {
@@ -99,10 +101,11 @@ fn is_free(task: &Task, snapshot: &Snapshot, time: &Time) -> bool {
 
 fn lead(fleet: &Fleet<'_>, effects: &mut Vec<Effect>) -> bool {
     let (mut limits, mut chores) = (Limits::new(fleet), Chores::new(fleet));
-    let mut cases: Vec<&Case<'_>> = rota::due(fleet).collect();
+    let mut cases: Vec<&Case<'_>> = rota::due(fleet).filter(|case| case.host.unreadable.is_none()).collect();
     // Repairs come first for a budget, and the control plane last.
     cases.sort_by_cached_key(|case| (!case.is_in_trouble(), case.is_control_plane()));
     for case in cases {
+        rescue::without_status(fleet, case, &mut limits, effects);
         let mut turn = Turn::new(fleet, case);
         facts::absorb(&mut turn);
         arm::assess(&mut turn);
@@ -113,13 +116,21 @@ fn lead(fleet: &Fleet<'_>, effects: &mut Vec<Effect>) -> bool {
         tidy::keep(&mut turn);
         protect::assess(&mut turn);
         looks::ask(&mut turn);
+        records::show_unreadable(&mut turn);
         report::write(&mut turn);
         chores.end(turn, effects);
     }
     effects.extend(chores.drawn());
     effects.extend(policy::statuses(fleet, &limits));
     records::keep(fleet, effects);
-    effects.extend(remediation::statuses(fleet));
+    let is_readable = |effect: &Effect| {
+        fleet
+            .snapshot
+            .remediations
+            .get(&effect.task().name)
+            .is_some_and(|row| row.object.unreadable.is_none())
+    };
+    effects.extend(remediation::statuses(fleet).filter(is_readable));
     effects.extend(protect::look_for_guard(fleet));
     limits.hand_over
 }

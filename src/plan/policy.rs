@@ -54,7 +54,7 @@ pub(super) fn latch_message(rules: &PolicySpec) -> String {
 }
 
 pub(super) fn statuses<'a>(fleet: &'a Fleet<'a>, limits: &'a Limits<'a>) -> impl Iterator<Item = Effect> {
-    fleet.snapshot.policies.iter().filter_map(|row| {
+    fleet.snapshot.policies.iter().filter(|row| row.object.unreadable.is_none()).filter_map(|row| {
         let policy = &*row.object;
         status(fleet, policy, limits.groups.get(&Some(&*policy.meta.name)))
     })

@@ -8,6 +8,7 @@ use super::{
     Effect,
     fleet::{Case, Fleet},
     time::{comes_round, secs},
+    turn::Turn,
 };
 use crate::{
     model::{Action, ActionStatus, Entry, Milestone, Phase, Running, Step, Waiting, names, printable},
@@ -27,6 +28,7 @@ struct OfHost<'a> {
     /// Oldest first.
     waiting: Vec<&'a ActionRow>,
     unstamped: bool,
+    unreadable: Vec<&'a Action>,
 }
 
 #[derive(Default)]
@@ -60,6 +62,7 @@ impl<'a> Requests<'a> {
         for &row in &current {
             let action = &*row.object;
             let host = hosts.entry(&*action.spec.host).or_default();
+            host.unreadable.extend(action.unreadable.as_ref().map(|_| action));
             let usable = action.invalid.is_none()
                 && action.meta.deleted.is_none()
                 && first_uid(action) == Some(&action.meta.uid);
@@ -146,6 +149,18 @@ pub(super) fn ended(action: &Action, phase: Phase, message: &str, now: Timestamp
     Effect::Record((&action.meta).into(), Box::new(status))
 }
 
+/// An action whose status cannot be read cannot say so itself, so its host does.
+pub(super) fn show_unreadable(turn: &mut Turn<'_>) {
+    let Some(host) = turn.fleet.requests.hosts.get(turn.case.name()) else { return };
+    turn.show(host.unreadable.iter().take(3).flat_map(|action| {
+        let about = |wait: &Waiting| Waiting {
+            message: format!("the action {}: {}", action.meta.name, wait.message),
+            ..wait.clone()
+        };
+        action.status.waiting.iter().map(about)
+    }));
+}
+
 pub(super) fn keep(fleet: &Fleet<'_>, effects: &mut Vec<Effect>) {
     effects.extend(fleet.requests.current.iter().filter_map(|row| follow(fleet, row)));
     let Fleet { snapshot, time, .. } = fleet;
@@ -175,6 +190,16 @@ fn prune(snapshot: &Snapshot, effects: &mut Vec<Effect>) {
 fn follow(fleet: &Fleet<'_>, row: &ActionRow) -> Option<Effect> {
     let (action, time) = (&*row.object, fleet.time);
     let case = fleet.case(&action.spec.host);
+    let unreadable_host = case.map(|case| case.host).filter(|host| host.unreadable.is_some());
+    if action.unreadable.is_some() || unreadable_host.is_some() {
+        // The host may be running it, so its record must not end.
+        let is_new = action.status.phase.is_none_or(|phase| phase == Phase::Pending);
+        return match first_uid(action) {
+            None if !action.status.is_finished() => Some(Effect::Stamp((&action.meta).into())),
+            _ if is_new => pending(action, &unreadable_host?.status.waiting, None),
+            _ => None,
+        };
+    }
     let run =
         case.and_then(|case| case.host.status.action.as_deref()).filter(|run| run.uid == action.meta.uid);
     let log = case.and_then(|case| case.notes.work().event_log.as_ref());
@@ -238,6 +263,7 @@ mod tests {
             spec: ActionSpec { host: meta(0).name, ..ActionSpec::default() },
             status: ActionStatus { phase: Some(phase), timeline, ..ActionStatus::default() },
             invalid: None,
+            unreadable: None,
         })
     }
 

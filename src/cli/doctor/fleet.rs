@@ -137,7 +137,7 @@ fn policies(check: &mut Check, survey: &Survey, members: &[Member]) {
 
     let governing: HashSet<&String> =
         members.iter().filter_map(|member| Some(&member.policy()?.meta.name)).collect();
-    for Policy { meta, spec, status, invalid } in &survey.policies {
+    for Policy { meta, spec, status, invalid, .. } in &survey.policies {
         let name = &meta.name;
         if let Some(why) = invalid {
             let fix = format!("kubectl edit powerpolicy {name}");

@@ -29,9 +29,9 @@ use tower::BoxError;
 use super::dial::Dialer;
 
 /// Behind a Service or a load balancer, new connections still go to a dead server for some seconds.
-/// So another try begins this often. The earlier ones go on, in case the server is only slow.
-const NEXT_TRY: Duration = Duration::from_millis(500);
-const MOST_TRIES: usize = 16;
+/// So another try begins after each of these pauses, in milliseconds. The earlier tries go on, in
+/// case the server is only slow.
+const PAUSES: [u64; 14] = [250, 250, 250, 250, 500, 500, 500, 500, 1000, 1000, 1000, 1000, 1000, 1500];
 const MOST_FAILURES: usize = 4;
 /// How much of one answer, and of all together, may wait to be read. Several watches that nobody
 /// reads must not hold up the other answers.
@@ -67,9 +67,9 @@ impl Connection {
         dead: &CancellationToken,
     ) -> Result<Self, BoxError> {
         let (mut tries, mut failures) = (FuturesUnordered::new(), 0);
-        for _ in 0..MOST_TRIES {
+        for pause in PAUSES.map(Duration::from_millis) {
             tries.push(Self::try_once(dialer, ping, dead));
-            match timeout(NEXT_TRY, tries.next()).await {
+            match timeout(pause, tries.next()).await {
                 Ok(Some(Err(_))) if failures + 1 < MOST_FAILURES => failures += 1,
                 Ok(Some(result)) => return result,
                 _ => {}

@@ -17,6 +17,8 @@ pub enum Line {
     Cut,
     /// They stay open, and carry nothing.
     Stalled,
+    /// Old and new ones carry nothing until it is up again, and then go on, as with a very slow server.
+    Paused,
     /// Those that are open carry nothing ever again, as when their server's machine dies. New ones work.
     Deaf,
     /// The same, and so does every third new one, as behind a Service that still has the dead server.
@@ -39,11 +41,12 @@ async fn carry(mut client: TcpStream, mut server: TcpStream, number: u64, mut li
         state => state,
     };
     let mut copy = std::pin::pin!(copy_bidirectional(&mut client, &mut server));
-    while state == Line::Up {
+    while matches!(state, Line::Up | Line::Paused) {
         tokio::select! {
             biased;
             Ok(()) = line.changed() => state = *line.borrow_and_update(),
-            _ = &mut copy => return,
+            _ = &mut copy, if state == Line::Up => return,
+            else => return,
         }
     }
     let is_deaf = matches!(state, Line::Deaf | Line::DeafAndEveryThird);

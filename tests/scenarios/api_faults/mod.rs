@@ -1,5 +1,8 @@
 //! An API server that dies, is overloaded, or has a webhook in our way.
 
+mod connections;
+mod unknown_words;
+
 use std::{
     sync::{
         Arc,
@@ -8,11 +11,15 @@ use std::{
     time::Duration,
 };
 
+use k8s_openapi::api::events::v1::Event;
 use powerhand::{
     api::BareMetalHost,
     cluster::{self, Cluster},
-    mock::Write::{ForceOff, On},
-    model::{Host, Milestone},
+    mock::{
+        KubeletSettings, Os,
+        Write::{ForceOff, On},
+    },
+    model::{Host, Milestone, Step},
 };
 use serde_json::json;
 use tokio::time::Instant;
@@ -26,6 +33,9 @@ scenarios!(embedded only:
     status_says_that_the_cluster_stopped_answering_before_its_watches_had_listed,
     a_refused_write_is_not_sent_again_after_its_deadline_or_the_term,
     a_write_outlasts_a_webhook_that_hangs_and_then_lets_it_pass,
+    a_host_whose_status_is_blocked_is_turned_on_again_and_people_are_told_why,
+    a_held_host_whose_status_is_blocked_stays_off,
+    a_short_outage_does_not_boot_a_control_plane_host_early,
 );
 
 async fn a_node_that_takes_every_open_connection_with_it_is_evacuated_by_the_same_leader(world: &mut World) {
@@ -138,4 +148,70 @@ async fn a_write_outlasts_a_webhook_that_hangs_and_then_lets_it_pass(world: &mut
     let host = world.admin.get::<BareMetalHost>("node-1").await.unwrap();
     assert_eq!(host.metadata.annotations.unwrap()["example.com/note"], "written");
     assert_eq!(writes.load(Relaxed), 1);
+}
+
+/// `node-1` hangs, and from the moment that its power is cut a webhook denies every status.
+async fn block_statuses_in_a_fence(world: &mut World) {
+    world.start(3, json!({})).await;
+    world.machine("node-1").hang();
+    let machine = world.machine("node-1").clone();
+    let mut is_cut = false;
+    world.controller.as_ref().unwrap().link.follow(move |call| {
+        is_cut |= machine.state().os != Os::Hung;
+        if is_cut && call.writes && call.uri.contains("/status") { Fate::Denied } else { Fate::Delivered }
+    });
+    world.until("its power is cut", |world| !world.writes("node-1").is_empty()).await;
+}
+
+async fn a_host_whose_status_is_blocked_is_turned_on_again_and_people_are_told_why(world: &mut World) {
+    block_statuses_in_a_fence(world).await;
+
+    world.until("an Event says why", |world| world.has_event("node-1", "gate.example.com")).await;
+    world.pass(10).await;
+    for command in [&["explain", "node-1"][..], &["status"]] {
+        let printed = world.powerhand(command).await;
+        assert!(
+            printed.contains("BareMetalHost node-1") && printed.contains("gate.example.com"),
+            "{printed}"
+        );
+    }
+    world.until("it is turned on", |world| world.writes("node-1").contains(&On)).await;
+
+    world.controller.as_ref().unwrap().link.mend();
+    world.until_all_healthy().await;
+    assert_eq!(world.writes("node-1"), [ForceOff, On]);
+    assert!(!world.powerhand(&["status"]).await.contains("gate.example.com"));
+}
+
+async fn a_held_host_whose_status_is_blocked_stays_off(world: &mut World) {
+    block_statuses_in_a_fence(world).await;
+
+    world.annotate("node-1", powerhand::model::names::HOLD, "hands in the machine").await;
+
+    world.pass(150).await;
+    assert_eq!(world.writes("node-1"), [ForceOff]);
+}
+
+async fn a_short_outage_does_not_boot_a_control_plane_host_early(world: &mut World) {
+    let labels = [("node-role.kubernetes.io/control-plane".into(), String::new())].into();
+    world.join_with(vec![KubeletSettings { labels, ..KubeletSettings::default() }; 3]).await;
+    world.start(0, json!({"repair": {"backoff": {"initial": "1h", "max": "1h"}}})).await;
+    world.machine("node-1").hang();
+    world.until_step("node-1", Step::BackOff).await;
+
+    let (clock, ends) = (world.clock, world.clock.now() + Duration::from_secs(11));
+    let link = &world.controller.as_ref().unwrap().link;
+    link.follow(move |_| if clock.now() < ends { Fate::Lost } else { Fate::Delivered });
+
+    world.pass(40).await;
+    assert_eq!(world.writes("node-1"), [ForceOff]);
+}
+
+impl World {
+    fn has_event(&self, about: &str, text: &str) -> bool {
+        self.witness.all::<Event>().into_iter().any(|event| {
+            event.regarding.is_some_and(|object| object.name.as_deref() == Some(about))
+                && event.note.is_some_and(|note| note.contains(text))
+        })
+    }
 }
