@@ -10,6 +10,7 @@ use std::{
 use super::{
     blockers::{Stage, Want},
     fleet::{Case, Fleet, NodeRow},
+    judge::Life,
     policy,
     storm::Census,
     time::secs,
@@ -22,6 +23,8 @@ use crate::{
 
 /// Starting many machines in the same instant can trip a rack's breaker.
 const BETWEEN_POWER_ONS: Duration = secs(2);
+/// A node counts towards a storm once its first probe has failed.
+const FIRST_PROBE: Duration = secs(2);
 /// Only the first few in a queue say who they wait for; else each step of a roll would rewrite them all.
 const TOLD_IN_FULL: usize = 3;
 
@@ -106,7 +109,7 @@ impl<'a> Limits<'a> {
                 group.turned_off.insert(case.name());
             }
         }
-        let census = Census::new(fleet, |life| life.overdue);
+        let census = Census::new(fleet, Life::has_failed);
         for group in groups.values_mut() {
             let first = group.members[0];
             group.raging = census.storm(&group.members, &first.rules().limits);
@@ -184,10 +187,12 @@ impl<'a> Limits<'a> {
         // With a short silentFor, hosts that failed in the same instant as this one may not be
         // overdue yet. Until they could all be, any that has not been heard since counts.
         let failed_by = later(case.life.quiet_since, (case.life.lease / 4).mul_f32(1.1));
-        if want.cause != Some(Cause::Silent) || fleet.time.passed(failed_by, overdue_after(case.life.lease)) {
+        if want.cause != Some(Cause::Silent)
+            || fleet.time.passed(failed_by, overdue_after(case.life.lease) + FIRST_PROBE)
+        {
             return None;
         }
-        Census::new(fleet, |life| life.quiet_since <= failed_by)
+        Census::new(fleet, |life| life.quiet_since <= failed_by && !life.kubelet_answers())
             .storm(&group.members, &case.rules().limits)?;
         fleet.time.passed(turn.now(), Duration::from_millis(200));
         Some(turn.reason(Reason::Silent, "other hosts are about to show whether they failed with it"))
