@@ -10,8 +10,7 @@ use crate::model::{Power, printable};
 pub fn robot(body: &[u8]) {
     let mut texts = Vec::new();
     if let Ok(status) = reply::status(body, 1) {
-        // A body that names two statuses does not parse, so any other parser must find the same word.
-        if let (Power::Off, Ok(json)) = (status.power(), serde_json::from_slice::<serde_json::Value>(body)) {
+        if let (Power::Off, Ok(json)) = (status.power(), crate::bmc::json::parse(body)) {
             assert_eq!(json["reset"]["operating_status"], "shut off");
         }
         texts.extend(status.server.addresses());

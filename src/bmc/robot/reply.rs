@@ -5,10 +5,13 @@
 
 use std::{collections::HashMap, net::IpAddr, time::Duration};
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use crate::model::{BmcFault, Capabilities, FaultKind, Power, printable};
+use crate::{
+    bmc::json,
+    model::{BmcFault, Capabilities, FaultKind, Power, printable},
+};
 
 /// What `/reset/{n}` says.
 #[derive(Debug, Deserialize)]
@@ -24,9 +27,13 @@ pub(super) struct Status {
 #[derive(Clone, Debug, Deserialize)]
 pub(super) struct Server {
     pub(super) server_number: u64,
+    #[serde(default, deserialize_with = "or_none")]
     pub(super) product: Option<String>,
+    #[serde(default, deserialize_with = "or_none")]
     server_ip: Option<String>,
+    #[serde(default, deserialize_with = "or_none")]
     server_ipv6_net: Option<String>,
+    #[serde(default, deserialize_with = "or_none")]
     ip: Option<Vec<String>>,
 }
 
@@ -62,7 +69,12 @@ impl Server {
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, BmcFault> {
-    serde_json::from_slice(body).map_err(|_| senseless())
+    json::parse(body).and_then(serde_json::from_value).map_err(|_| senseless())
+}
+
+/// A field that power does not need is passed over if it has the wrong type.
+fn or_none<'de, D: Deserializer<'de>, T: DeserializeOwned>(field: D) -> Result<Option<T>, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(field)?).ok())
 }
 
 fn senseless() -> BmcFault {
@@ -98,7 +110,9 @@ pub(super) fn armed(body: &[u8]) -> Result<Vec<String>, BmcFault> {
     struct Wrapper {
         boot: Map<String, Value>,
     }
-    let sections = parse::<Wrapper>(body)?.boot;
+    // Broken JSON is not repaired here, because a wrong guess could hide an active installer.
+    let sections =
+        serde_json::from_str::<Wrapper>(&String::from_utf8_lossy(body)).map_err(|_| senseless())?.boot;
     let active =
         sections.iter().filter(|(_, section)| !matches!(section["active"], Value::Null | Value::Bool(false)));
     let capitalised = |name: &str| {
@@ -168,5 +182,23 @@ impl Refusal {
         };
         let details = format!("HTTP {} {} {}", self.status, self.code, self.invalid.join(" "));
         BmcFault::new(kind, format!("{why} ({})", details.trim_end()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flaw_in_a_field_that_power_does_not_need_is_passed_over() {
+        let body = b"{\"reset\":{\"server_number\":1,\"server_name\":\"\xff\0\",\"product\":7,\"ip\":{},\
+            \"type\":[\"power\",\"power_long\"],\"operating_status\":\"running\"}}";
+        assert_eq!(status(body, 1).unwrap().power(), Power::On);
+    }
+
+    #[test]
+    fn the_next_boot_is_read_past_bad_bytes_but_not_guessed_from_broken_json() {
+        assert_eq!(armed(b"{\"boot\":{\"linux\":{\"dist\":\"\xff\",\"active\":true}}}").unwrap(), ["Linux"]);
+        assert!(armed(br#"{"boot":{"linux":{"password":"a\","active":true,"lang":"en"}}}"#).is_err());
     }
 }
