@@ -18,6 +18,15 @@ spec:
             summary: No powerhand replica leads, so no node would be fenced.
             description: "Either no replica holds the Lease, or none can be scraped. Run `powerhand doctor`."
             runbook: docs/runbook.md#powerhandnoleader
+        - alert: PowerhandStatusNotStored
+          expr: max by (cluster, namespace) (powerhand_unstored_statuses) > 0
+          for: 2m
+          keep_firing_for: 3m
+          labels: {severity: critical}
+          annotations:
+            summary: The controller cannot write a status, so it cannot fence that host or turn it on.
+            description: "Objects whose status is not written: {{ $value }}. Run `powerhand doctor`."
+            runbook: docs/runbook.md#powerhandstatusnotstored
         - alert: PowerhandCannotFence
           expr: max by (cluster, namespace) (powerhand_hosts_waiting{reason="NoProof"}) > 0
           for: 2m
@@ -44,6 +53,15 @@ spec:
             summary: Too many hosts needed a power-off in a day, so automatic power-offs have stopped.
             description: "Latched policies: {{ $value }}. Run `powerhand status`."
             runbook: docs/runbook.md#powerhandlatched
+        - alert: PowerhandPolicyInvalid
+          expr: max by (cluster, namespace) (powerhand_policies_waiting{reason="InvalidPolicy"}) > 0
+          for: 5m
+          keep_firing_for: 3m
+          labels: {severity: warning}
+          annotations:
+            summary: A policy cannot be read, so its hosts are not repaired.
+            description: "Policies that cannot be read: {{ $value }}. Run `powerhand doctor`."
+            runbook: docs/runbook.md#powerhandpolicyinvalid
         - alert: PowerhandHostParked
           expr: max by (cluster, namespace) (powerhand_hosts{state="Parked"}) > 0
           keep_firing_for: 3m

@@ -137,9 +137,10 @@ fn policies(check: &mut Check, survey: &Survey, members: &[Member]) {
 
     let governing: HashSet<&String> =
         members.iter().filter_map(|member| Some(&member.policy()?.meta.name)).collect();
-    for Policy { meta, spec, status, invalid, .. } in &survey.policies {
+    for Policy { meta, spec, status, invalid, unreadable } in &survey.policies {
         let name = &meta.name;
-        if let Some(why) = invalid {
+        // The check of the statuses reports an unreadable one.
+        if let Some(why) = invalid.as_ref().filter(|_| unreadable.is_none()) {
             let fix = format!("kubectl edit powerpolicy {name}");
             check.found(Failure, &format!("the policy {name} cannot be read: {why}"), &fix);
         }

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::{
-    Report,
+    Check, Report,
     Verdict::{Failure, Warning},
 };
 use crate::{
     cluster::{LEADER_SILENCE, Survey},
-    model::go_style,
+    model::{Stored, go_style},
 };
 
 const INSTALL: &str = "kubectl apply -k deploy/, or upgrade the Helm release";
@@ -48,6 +48,15 @@ pub(super) fn examine(report: &mut Report, survey: &Survey, namespace: &str) {
         _ => {}
     });
 
+    report.check("statuses", "every status can be read and written", |check| {
+        if let Some(Some(warning)) = check.needs(&survey.leader_warning) {
+            let fix = "exempt powerhand.io from the admission webhook that it names, or correct the controller's rights";
+            check.found(Failure, warning, fix);
+        }
+        unreadable(check, &survey.hosts, "pbmh");
+        unreadable(check, &survey.policies, "powerpolicy");
+    });
+
     report.check("standby", "a second replica is ready", |check| {
         if check.needs(&survey.ready_replicas).is_some_and(|ready| *ready < 2) {
             let fix = format!("run two replicas on different nodes; {look}");
@@ -58,4 +67,12 @@ pub(super) fn examine(report: &mut Report, survey: &Survey, namespace: &str) {
             );
         }
     });
+}
+
+fn unreadable<Spec, Status>(check: &mut Check, objects: &[Stored<Spec, Status>], kind: &str) {
+    for object in objects {
+        if let Some(why) = &object.unreadable {
+            check.about(Failure, [&object.meta.name], why, &object.remedy_for_unreadable(kind));
+        }
+    }
 }

@@ -53,6 +53,8 @@ pub struct Survey {
     pub controller_may_approve: Seen<bool>,
     /// The age of the leader's Lease, if anybody holds it.
     pub leader_silent_for: Seen<Option<Duration>>,
+    /// Why the leader cannot write a status, with the remedy.
+    pub leader_warning: Seen<Option<String>>,
     /// The Deployment's ready replicas.
     pub ready_replicas: Seen<i32>,
     /// What is wrong with the guard, if anything.
@@ -95,7 +97,7 @@ impl Cluster {
             denied,
             approval,
             may_approve,
-            leader_silent_for,
+            leader,
             deployment,
             guard,
             standing,
@@ -110,7 +112,7 @@ impl Cluster {
             call(|| "read the approval policy".into(), bindings.get_opt(APPROVAL_BINDING)),
             self.controller_may(namespace, approving),
             // Timed at once, since the lists may take minutes.
-            self.leader_lease(namespace).map_ok(|lease| lease.silent_for()),
+            self.leader_lease(namespace).map_ok(|lease| (lease.silent_for(), lease.warning)),
             call(|| "read the controller's Deployment".into(), deployments.get_opt(CONTROLLER)),
             self.guard_fault(),
             self.standing_approvals(),
@@ -129,7 +131,8 @@ impl Cluster {
             denied,
             approval_enforced: approval.map(|binding| binding.is_some()),
             controller_may_approve: may_approve,
-            leader_silent_for,
+            leader_silent_for: leader.clone().map(|(silence, _)| silence),
+            leader_warning: leader.map(|(_, warning)| warning),
             ready_replicas: deployment
                 .map(|found| found.and_then(|it| it.status?.ready_replicas).unwrap_or(0)),
             guard_fault: guard,

@@ -24,6 +24,7 @@ pub(super) struct Census {
     hosts_waiting: BTreeMap<Reason, u32>,
     policies_waiting: BTreeMap<Reason, u32>,
     left_off: u32,
+    unstored: u32,
     oldest_hold: Duration,
     longest_owed_boot: Duration,
     robot_quotas: Vec<(String, f64)>,
@@ -76,7 +77,10 @@ impl Census {
         use HostState::*;
         let mut census = Self {
             states: [Held, Parked, Working, Off, Unarmed, Suspect, Healthy].map(|state| (state, 0)).into(),
-            policies_waiting: [(Reason::Storm, 0), (Reason::RateLatched, 0)].into(),
+            policies_waiting: [Reason::Storm, Reason::RateLatched, Reason::InvalidPolicy]
+                .map(|reason| (reason, 0))
+                .into(),
+            unstored: snapshot.tasks.unstored(now).count() as u32,
             robot_quotas: connector.robot_quotas(),
             ..Self::default()
         };
@@ -110,6 +114,8 @@ impl Census {
         registry.register("hosts_left_off", help, ConstGauge::new(self.left_off));
         let help = "The longest that a host which powerhand turned off has waited for its power-on";
         registry.register("power_on_wait_seconds", help, ConstGauge::new(self.longest_owed_boot.as_secs()));
+        let help = "Objects whose status the controller cannot write";
+        registry.register("unstored_statuses", help, ConstGauge::new(self.unstored));
         let help = "Policies by each reason why they do not act, such as Storm and RateLatched";
         registry.register("policies_waiting", help, gauges("reason", self.policies_waiting));
         let help = "How long the host that has been held longest has been held";

@@ -139,6 +139,8 @@ fn faults_of_the_install(server: &Server) {
     finds(server, almighty, &["approval warning"], "delete clusterrolebinding all");
     finds(server, &lease("a", -1), &["leader failure"], &lease("a", 1));
     finds(server, &lease("", 1), &["leader failure"], &lease("a", 1));
+    let warn = "annotate lease powerhand -n powerhand-system powerhand.io/warning";
+    finds(server, &format!("{warn}=blocked"), &["statuses failure"], &format!("{warn}-"));
     finds(server, &replicas(1), &["standby warning"], &replicas(2));
     assert!(findings(server, "--namespace elsewhere").contains(&"leader failure".into()));
 }

@@ -45,6 +45,30 @@ tests:
         exp_samples:
           - {labels: '{alertname="PowerhandNoLeader"}', value: 1}
 
+  - name: a status cannot be written
+    interval: 1m
+    input_series:
+      - {series: 'powerhand_leader{pod="a"}', values: 1x60}
+      - {series: 'powerhand_unstored_statuses', values: 1x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1m, exp_samples: []}
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{alertname="PowerhandStatusNotStored"}', value: 1}
+
+  - name: a policy cannot be read
+    interval: 1m
+    input_series:
+      - {series: 'powerhand_leader{pod="a"}', values: 1x60}
+      - {series: 'powerhand_policies_waiting{reason="InvalidPolicy"}', values: 1x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="PowerhandPolicyInvalid"}', value: 1}
+
   - name: no proof
     interval: 1m
     input_series:

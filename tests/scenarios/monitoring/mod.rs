@@ -3,18 +3,21 @@
 mod queries;
 mod scrape;
 
+use kube::api::{ApiResource, Patch};
 use powerhand::{
-    api::BareMetalHost,
+    api::{BareMetalHost, PowerPolicy},
     mock::{Protocol, RobotQuota, Write},
     model::{HostState, Reason, Step, names::HOLD},
 };
 use serde_json::json;
 
 use self::scrape::Scrape;
-use crate::harness::World;
+use crate::harness::{Fate, POLICY, World};
 
 scenarios!(at speed 10, "needs promtool": promtool_finds_no_fault_in_a_scrape);
+scenarios!(embedded only: a_status_that_cannot_be_read_shows_in_a_gauge_and_fails_doctor);
 scenarios!(
+    a_status_that_cannot_be_written_shows_in_a_gauge_and_fails_doctor,
     a_repair_is_counted_once_by_two_replicas,
     each_host_that_needs_a_person_shows_in_a_gauge,
     a_storm_and_a_latch_show_for_the_policy,
@@ -167,6 +170,48 @@ async fn a_power_on_that_waits_for_a_robot_quota_which_others_spent_is_timed_and
     world.until_repaired("node-1").await;
     assert_eq!(world.writes("node-1"), [Write::ForceOff, Write::On]);
     Scrape::when(controller, WAIT, |seconds| seconds == 0.0).await;
+}
+
+async fn a_status_that_cannot_be_written_shows_in_a_gauge_and_fails_doctor(world: &mut World) {
+    const UNSTORED: &str = "powerhand_unstored_statuses";
+    world.start(3, json!({})).await;
+    let controller = world.controller.as_ref().unwrap();
+    assert_eq!(Scrape::of(controller).await.sum(UNSTORED), Some(0.0));
+    controller.link.follow(|call| {
+        if call.writes && call.uri.contains("/status") { Fate::Denied } else { Fate::Delivered }
+    });
+
+    world.machine("node-1").hang();
+
+    Scrape::when(controller, UNSTORED, |objects| objects > 0.0).await;
+    let fails =
+        async || Ok(world.try_powerhand(&["doctor"]).await.stdout.contains("FAIL  statuses").then_some(()));
+    powerhand::mock::fleet::eventually("doctor to fail", fails).await.unwrap();
+    controller.link.mend();
+    Scrape::when(controller, UNSTORED, |objects| objects == 0.0).await;
+}
+
+/// A real API server stores an unknown word only under a newer CRD.
+async fn a_status_that_cannot_be_read_shows_in_a_gauge_and_fails_doctor(world: &mut World) {
+    world.start(1, json!({})).await;
+    for (resource, name, status) in [
+        (ApiResource::erase::<BareMetalHost>(&()), "node-1", json!({"offBy": "Agents"})),
+        (ApiResource::erase::<PowerPolicy>(&()), POLICY, json!({"storm": "Gathering"})),
+    ] {
+        let patch = Patch::Merge(json!({"status": status}));
+        world.admin.api(None, &resource).patch_status(name, &Default::default(), &patch).await.unwrap();
+    }
+
+    for gauge in
+        [r#"powerhand_hosts{state="Parked"}"#, r#"powerhand_policies_waiting{reason="InvalidPolicy"}"#]
+    {
+        Scrape::when(world.controller.as_ref().unwrap(), gauge, |objects| objects == 1.0).await;
+    }
+    let doctor = world.try_powerhand(&["doctor"]).await.stdout;
+    assert_eq!(doctor.matches("FAIL  statuses").count(), 2, "{doctor}");
+    for object in ["pbmh node-1", &format!("powerpolicy {POLICY}")] {
+        assert!(doctor.contains(&format!("kubectl edit {object} --subresource=status")), "{doctor}");
+    }
 }
 
 async fn promtool_finds_no_fault_in_a_scrape(world: &mut World) {
