@@ -4,16 +4,24 @@
 #[allow(dead_code)]
 #[path = "../../tests/scenarios/ui/browser.rs"]
 mod browser;
+#[allow(unreachable_pub)]
+#[path = "../../tests/scenarios/harness/captures.rs"]
+mod captures;
 mod commands;
 #[allow(dead_code, unreachable_pub)]
 #[path = "../../tests/scenarios/harness/control_plane.rs"]
 mod control_plane;
 mod crowds;
+mod deaf;
 mod fencing;
 mod fleet;
+#[allow(dead_code, unreachable_pub)]
+#[path = "../../tests/scenarios/harness/line.rs"]
+mod line;
 mod peers;
 mod planner;
 mod replica;
+mod slow;
 mod soak;
 mod stage;
 mod table;
@@ -33,6 +41,10 @@ enum Group {
     Peers,
     /// One dead node, and a dead leader
     Fencing,
+    /// A hung host behind each capture in $POWERHAND_TEST_DATA, on slow BMCs
+    Slow,
+    /// One dead node that takes every connection to the API server with it
+    Deaf,
     /// Many pods, many dead nodes, and many silent BMCs
     Crowds,
     /// Memory, CPU, writes, restarts and commands at each of --sizes
@@ -84,6 +96,8 @@ async fn main() -> ExitCode {
             Group::Offline => commands::offline(&table).await,
             Group::Peers => peers::measure(&table).await,
             Group::Fencing => fencing::measure(&table).await,
+            Group::Slow => slow::measure(&table).await,
+            Group::Deaf => deaf::measure(&table).await,
             Group::Crowds => crowds::measure(&table, OPTIONS.nodes.into()).await,
             Group::Fleet => fleet::measure(&table, &OPTIONS.sizes).await,
             Group::Soak => soak::measure(&table, OPTIONS.minutes).await,

@@ -86,6 +86,10 @@ impl Stage {
         self.plane.kubeconfig().with_file_name(name)
     }
 
+    pub(crate) fn server_mut(&mut self, index: usize) -> &mut Server {
+        &mut self.fleet.servers[index]
+    }
+
     /// Adds servers with their hosts. Each Node has 30 images, and the labels and conditions of a real one.
     pub(crate) async fn join(&mut self, count: usize, protocol: Protocol) {
         let first = self.servers.len();

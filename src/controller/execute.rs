@@ -11,7 +11,7 @@ use super::{Events, bmcs::Bmcs, election::Election, notices::Notices, probe::pro
 use crate::{
     clock::Clock,
     cluster::{self, Cluster, Kind, found},
-    model::{Action, Host, Node, Policy, Remediation, Tags, names},
+    model::{Action, Host, HostStatus, Node, Policy, Remediation, STATUS_NOT_WRITTEN, Tags, names},
     observe::{Change, Ending, Event, Lane, News, Object, Seen, Snapshot},
     plan::{Effect, Premises, Version},
 };
@@ -19,12 +19,12 @@ use crate::{
 /// Why an effect stopped short.
 pub(super) enum Setback {
     Stale,
-    Failed(cluster::Error),
+    Failed(String),
 }
 
 impl From<cluster::Error> for Setback {
     fn from(error: cluster::Error) -> Self {
-        Self::Failed(error)
+        Self::Failed(error.to_string())
     }
 }
 
@@ -142,7 +142,7 @@ impl Executor {
             Err(Setback::Stale) => Ending::Stale,
             Err(Setback::Failed(error)) => {
                 tracing::warn!(object = task.name, "{error}");
-                Ending::Failed(error.to_string())
+                Ending::Failed(error)
             }
         };
         self.report(Event::Ended { task, ending });
@@ -186,7 +186,7 @@ impl Executor {
             Effect::ReadGuard => boxed! { self.report(Event::Guard(cluster.has_guard().await?)); },
             Effect::Store(store) => boxed! {
                 self.confirm(&store.premises).await?;
-                self.write_status::<Host>(&store.host, &store.status).await?;
+                self.store_host(&store.host, &store.status).await?;
                 self.notices.about_host(&store.host, store.notices);
             },
             Effect::SetFinalizers(host, finalizers) => boxed! {
@@ -262,6 +262,19 @@ impl Executor {
         status: &(impl Serialize + Sync),
     ) -> Outcome {
         self.written(&of.name, self.cluster.write_status::<K>(&of.name, of.version, status).await).await
+    }
+
+    /// An older CRD drops the fields that it does not know, and the same write would be planned for ever.
+    async fn store_host(&self, host: &Version, status: &HostStatus) -> Outcome {
+        let result = self.cluster.write_status::<Host>(&host.name, host.version, status).await;
+        let is_kept = result.as_ref().is_ok_and(|written| written.status == *status);
+        self.written(&host.name, result).await?;
+        is_kept.then_some(()).ok_or_else(|| {
+            Setback::Failed(format!(
+                "{STATUS_NOT_WRITTEN} the BareMetalHost {}: the API server dropped part of it; apply the CRDs of this version",
+                host.name
+            ))
+        })
     }
 
     async fn is_unchanged<K: Observed>(&self, expected: Option<&Version>) -> Outcome<bool> {

@@ -96,7 +96,6 @@ impl Life {
 
     /// Whether it counts towards a storm. The death of one API server delays every node's heartbeat,
     /// so where there is a port to ask, that must have failed too.
-    #[allow(dead_code)]
     pub(super) fn has_failed(&self) -> bool {
         self.overdue
             && (self.port == Port::Uncounted || self.reply_when_overdue.is_some())

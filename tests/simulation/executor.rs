@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use powerhand::{
     model::{
         Action, BmcFault, FaultKind, Host, Metal3Mode, Node, Policy, Purpose, Reading, Remediation,
-        login_pause, names,
+        STATUS_NOT_WRITTEN, login_pause, names,
     },
     observe::{Change, Ending, Event, News, Owners, Probe, Seen, Sent},
     plan::{Effect, Evacuation, Order, Premises, SEND_WITHIN, Target, Version},
@@ -49,6 +49,10 @@ const DONE: Progress = Err(Ending::Done);
 
 fn unreachable() -> Ending {
     Ending::Failed("the API server did not answer".into())
+}
+
+fn blocked() -> Ending {
+    Ending::Failed(format!("{STATUS_NOT_WRITTEN} the host: a webhook denies it"))
 }
 
 impl World {
@@ -188,6 +192,7 @@ impl World {
     fn write(&mut self, process: usize, effect: &Effect) -> Result<(), Ending> {
         self.call(process)?;
         match effect {
+            Effect::Store(_) if self.now < self.script.status_blocked_until => Err(blocked()),
             Effect::Store(store) => self.swap(process, &store.host, |world, host: &mut Host| {
                 world.check_store(process, host, store);
                 host.status = store.status.clone();
@@ -407,6 +412,9 @@ impl World {
                 run.intended = Some(self.clock(process));
                 if let Some((version, status, _)) = order.intend(self.clock(process)) {
                     self.call(process)?;
+                    if self.now < self.script.status_blocked_until {
+                        return Err(blocked());
+                    }
                     self.swap(process, &version, |world, host: &mut Host| {
                         world.check_intent(host, order, &run.sending);
                         host.status = status;

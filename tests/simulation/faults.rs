@@ -53,6 +53,8 @@ pub(crate) enum Fault {
     ConnectionsGoDeaf,
     ApiOutage,
     RepliesLost,
+    /// A webhook refuses every host's status.
+    StatusBlocked,
     Backup,
     EtcdRestored,
     ObjectsRestored,
@@ -144,6 +146,7 @@ impl World {
             }
             ApiOutage => self.cluster.down_until = until,
             RepliesLost => self.script.replies_lost_until = until,
+            StatusBlocked => self.script.status_blocked_until = until,
             Backup => {
                 self.cluster.backup = Some(Box::new(self.cluster.objects.clone()));
                 self.machines.iter_mut().for_each(|it| it.metal3_hold_in_backup = it.metal3_hold);

@@ -52,7 +52,7 @@ const TWISTS: &[Fault] = {
         BmcMishap(Mishap::Late), BmcMishap(Mishap::Slow), BmcMishap(Mishap::Ignored),FirmwareJob,
         WrongPassword, CablesSwapped, Crash, Crash, Crash, Crash, Pause, Pause, CutOff, SecondLeader,
         ClockJump, WatchStalls, WatchStalls, WatchStalls, ApiOutage, ApiOutage, RepliesLost, Backup,
-        ConnectionsGoDeaf,
+        ConnectionsGoDeaf, StatusBlocked,
         EtcdRestored, ObjectsRestored,
     ]
 };
@@ -87,6 +87,7 @@ const PLOTS: &[&[(Cue, Fault)]] = {
         &[(Now, Hang), (Within(20), ApiOutage)],
         &[(Now, PowerLoss), (Now, ConnectionsGoDeaf)],
         &[(Now, Hang), (Now, LeasesStall)],
+        &[(Now, Hang), (Evacuation, StatusBlocked)],
         &[(Now, Person(Reinstalls)), (Within(30), Person(ApprovesReinstall)), (Installer, Person(Holds))],
         &[(Now, Hang), (Evacuation, CutOff)],
         &[(Now, FirmwareJob), (Within(90), Hang)],
@@ -117,6 +118,7 @@ pub(crate) struct Script {
     /// When the last fault so far is over.
     pub(crate) calm_from: Millis,
     pub(crate) replies_lost_until: Millis,
+    pub(crate) status_blocked_until: Millis,
 }
 
 fn cue(dice: &mut Dice) -> Cue {
@@ -149,7 +151,16 @@ impl Script {
         // The first waits for the hosts to be armed.
         faults.last_mut().unwrap().0 = Cue::Now;
         let (focus, plotted) = (dice.below(size), plot.len());
-        Self { faults, focus, policy, plotted, due: NEVER, calm_from: 0, replies_lost_until: 0 }
+        Self {
+            faults,
+            focus,
+            policy,
+            plotted,
+            due: NEVER,
+            calm_from: 0,
+            replies_lost_until: 0,
+            status_blocked_until: 0,
+        }
     }
 }
 

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::model::{
     Action, ActionType, Answer, Cause, Command, Entry, FaultKind, HostState, Intent, Milestone, Outcome,
-    Phase, Power, Reason, Running, Step,
+    Phase, Power, Purpose, Reason, Running, Step,
 };
 
 /// A toggle is pressed again only after this, since its status can lag and a second press undoes the first.
@@ -207,6 +207,10 @@ impl<'a> Turn<'a> {
     }
 
     fn send(&mut self, order: Option<Order>) {
+        let checks_boot = order.as_ref().is_some_and(|order| order.purpose() == Purpose::Boot);
+        if checks_boot && self.case.notes.bmc.boot_read_time >= QUICK_BOOT_CHECK {
+            self.wait(Reason::NotChecked, "its next boot is being checked");
+        }
         self.effect = order.map(|order| Effect::Power(Box::new(order)));
     }
 
@@ -271,7 +275,8 @@ pub(super) fn advance<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>) {
         }
     }
     // The action's own record is finished before the host lets go of it.
-    let recorded = turn.action_of(&run).is_none_or(|action| action.status.is_finished());
+    let recorded =
+        turn.action_of(&run).is_none_or(|action| action.status.is_finished() || action.unreadable.is_some());
     turn.status.action = (run.step != Step::Done || !recorded).then_some(run);
 }
 

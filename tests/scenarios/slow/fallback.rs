@@ -39,7 +39,7 @@ impl World {
         let ipmi = IpmiMock::start(machine(self), (Ipv4Addr::LOCALHOST, 0).into(), &username, PASSWORD)
             .await
             .unwrap();
-        ipmi.set_fault(powerhand::mock::IpmiFault::NoGuid, guid.is_some());
+        ipmi.state().guid = guid;
         let address = format!("ipmi://{host_name}:{}", ipmi.local_addr().port());
         self.enrol("node-1", json!({"fallbackBmc": {"address": address, "credentialsName": SECRET}})).await;
         self.enrol_all().await;

@@ -80,8 +80,9 @@ impl World {
             self.ledger.tally.rescues += 1;
             self.ledger.of[index].rescued = true;
             let ours = self.ledger.of[index].commanded_by.contains(&order.action) || self.ledger.recabled > 0;
+            let was_blocked = self.script.status_blocked_until > 0 && order.premises.host.is_some();
             let allowed = order.command == Command::On
-                && self.machines[number(&order.target.host)].control_plane
+                && (self.machines[number(&order.target.host)].control_plane || was_blocked)
                 && ours;
             return self.require(allowed, "P4", "a command with no stored intent");
         }

@@ -227,7 +227,8 @@ impl World {
             .cluster
             .leader
             .filter(|(holder, renewed)| *holder < self.processes.len() && self.now - renewed <= 2 * SECOND);
-        let watched = leader.is_some_and(|(holder, _)| self.has_seen_all(holder, MINUTE));
+        let watched = leader.is_some_and(|(holder, _)| self.has_seen_all(holder, MINUTE))
+            && self.now >= self.script.status_blocked_until;
         for (index, machine) in self.machines.iter().enumerate() {
             let host = self.cluster.objects.hosts.get(&self.cluster.objects.leases[index].node);
             let host = host.filter(|host| self.machine_of(&host.meta.name) == index);
