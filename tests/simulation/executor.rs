@@ -121,7 +121,12 @@ impl World {
         };
         let has_address = target.spec.bmc.is_some() || target.spec.metal3_host.is_some();
         let machine = has_address.then(|| self.behind(&target.spec))?;
-        self.machines[machine].bmc.queue(purpose, self.now)
+        let bmc = &mut self.machines[machine].bmc;
+        // A long read gives way to a write, but for the request that is being served.
+        if !matches!(effect, Effect::Read(..)) {
+            bmc.busy_until = bmc.busy_until.min(self.now + bmc.latency);
+        }
+        bmc.queue(purpose, self.now)
     }
 
     fn carry_out(&mut self, effect: &Effect, run: &mut Run) -> Progress {
