@@ -68,8 +68,12 @@ impl Kind for Node {
     fn from_wire(Wire { metadata, spec, status }: Wire<NodeSpec, NodeStatus>) -> Self {
         let port =
             status.daemon_endpoints.kubelet_endpoint.and_then(|endpoint| u16::try_from(endpoint.port).ok());
-        let mut internal = status.addresses.iter().filter(|address| address.r#type == "InternalIP");
-        let ip = internal.find_map(|address| address.address.parse().ok());
+        let first = |kind: &str| {
+            let mut addresses = status.addresses.iter().filter(|address| address.r#type == kind);
+            addresses.find_map(|address| address.address.parse().ok())
+        };
+        // A rented server often has only a public address.
+        let ip = first("InternalIP").or_else(|| first("ExternalIP"));
         let truth = |condition: &Condition| match &*condition.status {
             "True" => Truth::True,
             "False" => Truth::False,

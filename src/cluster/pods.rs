@@ -56,8 +56,9 @@ fn cut_down(pod: core::Pod) -> Pod {
     let condition =
         |kind| status.conditions.iter().flatten().find(|it| it.type_ == kind && it.status == "True");
     let evacuated = condition("DisruptionTarget").is_some_and(|it| it.reason.as_deref() == Some(EVACUATED));
+    let pending = status.phase.as_deref() == Some("Pending");
     // A binding sets this condition. A pod that was made with its node's name gets it only from a kubelet.
-    let names_its_node = status.phase.as_deref() == Some("Pending") && condition("PodScheduled").is_none();
+    let names_its_node = pending && condition("PodScheduled").is_none();
     let is_mirror =
         metadata.annotations.iter().flatten().any(|(key, _)| key == "kubernetes.io/config.mirror");
     let owner = metadata.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true));
@@ -69,6 +70,7 @@ fn cut_down(pod: core::Pod) -> Pod {
         uid: metadata.uid.unwrap_or_default(),
         controller: owner.filter(|_| !is_mirror).map(|owner| (owner.kind, owner.name)),
         ready: condition("Ready").is_some(),
+        pending,
         finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) && !evacuated,
         terminating: metadata.deletion_timestamp.is_some(),
         released: metadata.deletion_timestamp.is_some()

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Node, Taint, is_default, names};
 
+const NO_SCHEDULE: &str = "NoSchedule";
+const NO_EXECUTE: &str = "NoExecute";
+
 /// The marks that a Node has from us, or should have.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Marks {
@@ -18,6 +21,8 @@ pub struct Marks {
     pub cordon: bool,
     /// The out-of-service taint, and the boot ID that was proven dead.
     pub out_of_service: Option<String>,
+    /// That taint with the effect `NoExecute` too, for pods that tolerate `NoSchedule`.
+    pub no_execute: bool,
 }
 
 /// The value of the `powerhand.io/marks` annotation.
@@ -30,6 +35,8 @@ struct Record {
     out_of_service: bool,
     #[serde(skip_serializing_if = "is_default")]
     dead_boot: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    no_execute: bool,
     /// The annotations that we set, with what they held before.
     #[serde(skip_serializing_if = "is_default")]
     annotations: BTreeMap<String, Option<String>>,
@@ -40,15 +47,16 @@ impl Node {
     pub fn marks(&self) -> Marks {
         let record = self.record();
         Marks {
-            taint: self.has_taint(names::REBOOTING),
+            taint: self.has_taint(names::REBOOTING, NO_SCHEDULE),
             cordon: record.cordon && self.cordoned,
-            out_of_service: record.dead_boot.filter(|_| self.has_taint(names::OUT_OF_SERVICE)),
+            out_of_service: record.dead_boot.filter(|_| self.has_taint(names::OUT_OF_SERVICE, NO_SCHEDULE)),
+            no_execute: record.no_execute && self.has_taint(names::OUT_OF_SERVICE, NO_EXECUTE),
         }
     }
 
     /// Whether anything of ours is on it.
     pub fn is_marked(&self) -> bool {
-        self.meta.annotations.get(names::MARKS).is_some() || self.has_taint(names::REBOOTING)
+        self.meta.annotations.get(names::MARKS).is_some() || self.has_taint(names::REBOOTING, NO_SCHEDULE)
     }
 
     /// The Node as it should be written to have exactly `marks` from us, unless it is so already.
@@ -58,11 +66,15 @@ impl Node {
         }
         let (mut node, mut record) = (self.clone(), self.record());
 
-        node.set_taint(names::REBOOTING, None, marks.taint);
-        let out_of_service = marks.out_of_service.is_some();
-        if record.out_of_service || !self.has_taint(names::OUT_OF_SERVICE) {
-            node.set_taint(names::OUT_OF_SERVICE, Some("nodeshutdown"), out_of_service);
-            record.out_of_service = out_of_service;
+        node.set_taint(names::REBOOTING, None, NO_SCHEDULE, marks.taint);
+        for (effect, is_ours, wanted) in [
+            (NO_SCHEDULE, &mut record.out_of_service, marks.out_of_service.is_some()),
+            (NO_EXECUTE, &mut record.no_execute, marks.no_execute),
+        ] {
+            if *is_ours || !self.has_taint(names::OUT_OF_SERVICE, effect) {
+                node.set_taint(names::OUT_OF_SERVICE, Some("nodeshutdown"), effect, wanted);
+                *is_ours = wanted;
+            }
         }
         record.dead_boot.clone_from(&marks.out_of_service);
         if record.cordon || !self.cordoned {
@@ -94,16 +106,16 @@ impl Node {
             .unwrap_or_default()
     }
 
-    fn has_taint(&self, key: &str) -> bool {
-        self.taints.iter().any(|taint| taint.key == key && taint.effect == "NoSchedule")
+    fn has_taint(&self, key: &str, effect: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key && taint.effect == effect)
     }
 
-    fn set_taint(&mut self, key: &str, value: Option<&str>, wanted: bool) {
+    fn set_taint(&mut self, key: &str, value: Option<&str>, effect: &str, wanted: bool) {
         if !wanted {
-            self.taints.retain(|taint| taint.key != key || taint.effect != "NoSchedule");
-        } else if !self.has_taint(key) {
+            self.taints.retain(|taint| taint.key != key || taint.effect != effect);
+        } else if !self.has_taint(key, effect) {
             let value = value.map(Into::into);
-            self.taints.push(Taint { key: key.into(), value, effect: "NoSchedule".into(), time_added: None });
+            self.taints.push(Taint { key: key.into(), value, effect: effect.into(), time_added: None });
         }
     }
 }
@@ -113,7 +125,7 @@ mod tests {
     use super::*;
 
     fn all() -> Marks {
-        Marks { taint: true, cordon: true, out_of_service: Some("boot".into()) }
+        Marks { taint: true, cordon: true, out_of_service: Some("boot".into()), no_execute: true }
     }
 
     #[test]
@@ -127,7 +139,9 @@ mod tests {
     #[test]
     fn what_an_admin_set_before_us_stays() {
         let mut node = Node { cordoned: true, ..Node::default() };
-        node.set_taint(names::OUT_OF_SERVICE, Some("theirs"), true);
+        for effect in [NO_SCHEDULE, NO_EXECUTE] {
+            node.set_taint(names::OUT_OF_SERVICE, Some("theirs"), effect, true);
+        }
         node.meta.annotations =
             [(names::KEEP_NODE[0], "true"), (names::KEEP_NODE[1], "false")].into_iter().collect();
         let marked = node.marked(&all()).unwrap();

@@ -13,6 +13,8 @@ pub struct Pod {
     pub controller: Option<(String, String)>,
     /// It is Ready.
     pub ready: bool,
+    /// No kubelet has started it yet.
+    pub pending: bool,
     /// It has succeeded or failed, and not because an evacuation marked it so.
     pub finished: bool,
     /// Its deletion was asked for.

@@ -64,6 +64,9 @@ pub struct Running {
     /// The UIDs of the pods that this step moves, by workload. Later pods of those workloads are replacements.
     #[serde(default, skip_serializing_if = "is_default")]
     pub moving: BTreeMap<String, Vec<String>>,
+    /// This step has evacuated a pod that tolerates the out-of-service taint, and so may be put back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub may_put_back: bool,
     /// The approval of its reinstall.
     pub grant: Option<Grant>,
     /// How it will end, once that is certain.

@@ -279,6 +279,7 @@ fn start<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>, action: &Action, gran
         counted: false,
         excused: None,
         moving: Default::default(),
+        may_put_back: false,
         grant,
         outcome: None,
         timeline: Vec::new(),

@@ -33,6 +33,7 @@ impl Turn<'_> {
         Marks {
             taint: kept || (have.taint && !is_back),
             cordon: drains || (have.cordon && (kept || !(is_back || gave_up))),
+            no_execute: have.no_execute && out_of_service.is_some(),
             out_of_service,
         }
     }
@@ -97,6 +98,7 @@ pub(super) fn keep(turn: &mut Turn<'_>) {
         let chore = next.map(|next| chores.swap_remove(next));
         turn.effect = turn.effect.take().or(chore).or(release);
     }
+    turn.keep_evacuated();
 }
 
 /// Metal3 reverts outside power changes, so it is told to keep the machine off for as long as we do.

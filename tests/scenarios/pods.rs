@@ -2,24 +2,99 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Pod, Secret};
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{Node, Pod, Secret},
+};
 use kube::ResourceExt;
 use powerhand::{
     mock::{
-        Write::{On, Shutdown},
+        KubeletSettings, Os, Protocol,
+        Write::{ForceOff, On, Shutdown},
         fleet::{manifest, running_on},
     },
     model::{Milestone, Phase, Reason, names::OUT_OF_SERVICE},
 };
 use serde_json::{Value, json};
 
-use crate::harness::World;
+use crate::harness::{Cluster, Fate, SPEED, World, play};
 
 scenarios!(
     a_drain_waits_until_the_kubelet_has_unmounted_the_pod,
     a_drain_passes_a_finalizer_and_a_pod_that_had_finished,
     a_drain_does_not_wait_for_a_replacement_that_tolerates_the_cordon,
+    a_pod_that_is_put_back_on_a_fenced_node_moves_before_the_boot,
+    a_pod_that_comes_after_the_action_is_moved_and_cleanup_lifts_both_taints,
+    an_evacuation_marks_what_it_deletes_and_names_what_stays,
+    a_node_with_only_an_external_ip_is_drained_when_its_kubelet_stops,
 );
+scenarios!(embedded only:
+    pods_whose_deletion_hangs_starve_no_other,
+    pods_whose_eviction_hangs_starve_no_other,
+    a_pod_whose_status_cannot_be_written_is_deleted_all_the_same,
+    a_list_of_pods_that_hangs_is_answered_from_the_cache,
+);
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn a_job_that_ignores_disruptions_runs_again_after_an_evacuation() {
+    play(Cluster::Real, Protocol::Redfish, SPEED, async |world: &mut World| {
+        world.start(3, json!({})).await;
+        let pod = &manifest::stateful_set("job", "node-1")["spec"]["template"];
+        let rule = json!({"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]});
+        let spec = json!({
+            "backoffLimit": 0, "podFailurePolicy": {"rules": [rule]},
+            "template": manifest::merged(pod.clone(), &json!({"spec": {"restartPolicy": "Never"}})),
+        });
+        let metadata = json!({"name": "job", "namespace": "default"});
+        world
+            .create(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}))
+            .await;
+        let place = |world: &World| {
+            world.witness.all::<Pod>().iter().find_map(|pod| running_on(pod).map(String::from))
+        };
+        let first = world.until_some("the Job runs", place).await;
+
+        world.machine(&first).lose_power();
+
+        world.until("it runs elsewhere", |world| place(world).is_some_and(|node| node != first)).await;
+        let status = world.admin.get::<Job>("default/job").await.unwrap().status.unwrap();
+        assert_eq!(status.failed.unwrap_or_default(), 0, "{status:?}");
+    });
+}
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn a_webhook_that_fails_open_after_ten_seconds_only_delays_an_evacuation() {
+    play(Cluster::Real, Protocol::Redfish, SPEED, async |world: &mut World| {
+        world.start(3, json!({})).await;
+        world.run_pods(["guarded".into()]).await;
+        let deaf = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let webhook = json!({
+            "name": "deaf.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+            "failurePolicy": "Ignore", "clientConfig": {"url": format!("https://{}", deaf.local_addr().unwrap())},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["DELETE"]}],
+        });
+        let configuration = json!({
+            "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+            "metadata": {"name": "deaf"}, "webhooks": [webhook],
+        });
+        world.create(configuration).await;
+
+        world.machine("node-1").lose_power();
+
+        world.until("the pod is gone", |world| world.witness.get::<Pod>("default/guarded").is_none()).await;
+        assert!(!world.output.text().contains("cannot delete the pod"));
+        deaf.set_nonblocking(true).unwrap();
+        assert!(deaf.accept().is_ok(), "the webhook was never called");
+    });
+}
+
+/// What makes a pod fit on a node that is dead, but not under `NoExecute`.
+fn tolerates_no_schedule() -> Value {
+    let unreachable = json!({"key": "node.kubernetes.io/unreachable", "operator": "Exists"});
+    json!({"tolerations": [{"effect": "NoSchedule", "operator": "Exists"}, unreachable]})
+}
 
 impl World {
     /// Runs a pod `NAME-0` on `node-1`, with `spec` laid over its own.
@@ -53,6 +128,26 @@ impl World {
         let entries =
             self.actions("node-1").into_iter().flat_map(|action| action.status.unwrap_or_default().timeline);
         entries.filter(|entry| entry.event == event).map(|entry| entry.message + "\n").collect()
+    }
+
+    /// Whether `node-1` has ever had the out-of-service taint with the effect `NoExecute`.
+    fn had_no_execute(&self) -> bool {
+        self.witness.history::<Node>().into_iter().any(|(_, node)| {
+            let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+            taints.any(|taint| taint.key == OUT_OF_SERVICE && taint.effect == "NoExecute")
+        })
+    }
+
+    /// Runs `web` on `node-1` behind 40 other pods. The controller's writes to those are never answered.
+    async fn deploy_behind_hanging_pods(&self) {
+        self.deploy_movable("web", "node-1").await.unwrap();
+        self.run_pods((0..40).map(|index| format!("hangs-{index}"))).await;
+        self.stall(|uri| uri.contains("/pods/hangs-"));
+    }
+
+    fn stall(&self, hangs: fn(&str) -> bool) {
+        let link = &self.controller.as_ref().unwrap().link;
+        link.follow(move |call| if hangs(call.uri) { Fate::Stalled } else { Fate::Delivered });
     }
 
     /// How many pods of this name there have been.
@@ -125,4 +220,127 @@ async fn a_drain_does_not_wait_for_a_replacement_that_tolerates_the_cordon(world
     assert_eq!(world.writes("node-1"), [Shutdown, On]);
     assert_eq!(world.incarnations("operator-0"), before + 1);
     assert!(world.said_at(Milestone::Drained).contains("replacements default/operator-0"));
+}
+
+async fn a_pod_that_is_put_back_on_a_fenced_node_moves_before_the_boot(world: &mut World) {
+    world.start(3, json!({})).await;
+    world.deploy_with("web", tolerates_no_schedule()).await;
+
+    world.machine("node-1").hang();
+
+    world.until_repaired("node-1").await;
+    world.until_moved("web", "node-1").await;
+    assert_eq!(world.writes("node-1"), [ForceOff, On]);
+    assert!(world.had_no_execute());
+    assert!(world.said_at(Milestone::Blocked).contains("put back on it: default/web-0"));
+    world.until("its taints are gone", |world| world.taints("node-1").is_empty()).await;
+}
+
+async fn a_pod_that_comes_after_the_action_is_moved_and_cleanup_lifts_both_taints(world: &mut World) {
+    world.start(3, json!({})).await;
+    world.powerhand(&["off", "node-1"]).await;
+    world.pass(30).await;
+    assert!(!world.had_no_execute());
+
+    let patch = json!({"spec": {"template": {"spec": tolerates_no_schedule()}}});
+    world.create(manifest::merged(manifest::stateful_set("web", "node-1"), &patch)).await;
+
+    world.until_moved("web", "node-1").await;
+    assert!(world.had_no_execute());
+    assert_eq!(world.writes("node-1"), [Shutdown]);
+    world.controller = None;
+    world.powerhand(&["cleanup"]).await;
+    world.until("both are gone", |world| !world.taints("node-1").contains(&OUT_OF_SERVICE.into())).await;
+}
+
+async fn an_evacuation_marks_what_it_deletes_and_names_what_stays(world: &mut World) {
+    world.start(3, json!({})).await;
+    world.deploy_with("tolerant", json!({"tolerations": [{"operator": "Exists"}]})).await;
+    world.deploy_with("pinned", json!({"nodeName": "node-1", "affinity": null})).await;
+    world.deploy_movable("held", "node-1").await.unwrap();
+    let finalizer = json!({"metadata": {"finalizers": ["example.com/stuck"]}});
+    world.admin.patch::<Pod>("default/held-0", finalizer).await.unwrap();
+    let spec = json!({"nodeName": "node-1", "containers": [{"name": "main", "image": "main"}]});
+    let metadata = json!({"name": "bare", "namespace": "default"});
+    world.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await;
+
+    world.machine("node-1").lose_power();
+
+    world.until("it is evacuated", |world| !world.said_at(Milestone::Evacuated).is_empty()).await;
+    let said = world.said_at(Milestone::Evacuated);
+    for words in
+        ["a finalizer still holds default/held-0;", "default/tolerant-0;", "no controller: default/bare"]
+    {
+        assert!(said.contains(words), "{said}");
+    }
+    let status = world.pod("held").unwrap().status.unwrap();
+    assert_eq!(status.phase.as_deref(), Some("Failed"));
+    assert!(
+        status.conditions.unwrap().iter().any(|it| it.type_ == "DisruptionTarget" && it.status == "True")
+    );
+    world.pass(30).await;
+    assert_eq!((world.incarnations("pinned-0"), world.incarnations("tolerant-0")), (2, 1));
+    assert!(!world.had_no_execute());
+}
+
+async fn a_node_with_only_an_external_ip_is_drained_when_its_kubelet_stops(world: &mut World) {
+    world.join_with([KubeletSettings { external_ip: true, ..KubeletSettings::default() }]).await;
+    let conditions = json!([{"type": "Ready", "status": "Unknown", "for": "30s"}]);
+    world.start(2, json!({"repair": {"conditions": conditions}, "drain": {"shutdownTimeout": "10s"}})).await;
+    world.until("its port counts", |world| world.host("node-1").probed.is_some()).await;
+
+    world.machine("node-1").state().os = Os::KubeletStuck;
+
+    world.until_repaired("node-1").await;
+    assert_eq!(world.writes("node-1"), [Shutdown, ForceOff, On]);
+}
+
+async fn pods_whose_deletion_hangs_starve_no_other(world: &mut World) {
+    world.start(3, json!({})).await;
+    world.deploy_behind_hanging_pods().await;
+
+    world.machine("node-1").lose_power();
+
+    world.until_moved("web", "node-1").await;
+    assert!(!world.output.text().contains("did not answer"), "it moved only after the others had timed out");
+}
+
+async fn pods_whose_eviction_hangs_starve_no_other(world: &mut World) {
+    world.start(3, json!({})).await;
+    world.deploy_behind_hanging_pods().await;
+
+    world.reboot("node-1", json!({})).await;
+
+    world.until_moved("web", "node-1").await;
+    assert_eq!(world.witness.all::<Pod>().len(), 41);
+    let timed_out = world.host("node-1").waiting.iter().any(|wait| wait.reason == Reason::PodBlocked);
+    assert!(!timed_out, "it moved only after the others had timed out");
+}
+
+async fn a_pod_whose_status_cannot_be_written_is_deleted_all_the_same(world: &mut World) {
+    world.start(3, json!({})).await;
+    for name in ["lost", "stalled"] {
+        world.deploy_movable(name, "node-1").await.unwrap();
+    }
+    world.controller.as_ref().unwrap().link.follow(|call| match call.uri {
+        uri if uri.contains("/pods/lost-0/status") => Fate::Lost,
+        uri if uri.contains("/pods/stalled-0/status") => Fate::Stalled,
+        _ => Fate::Delivered,
+    });
+
+    world.machine("node-1").lose_power();
+
+    world.until_moved("lost", "node-1").await;
+    world.until_moved("stalled", "node-1").await;
+    assert!(!world.output.text().contains("did not answer"), "it moved only after the write had timed out");
+}
+
+async fn a_list_of_pods_that_hangs_is_answered_from_the_cache(world: &mut World) {
+    world.start(3, json!({})).await;
+    world.deploy_movable("web", "node-1").await.unwrap();
+    world.stall(|uri| uri.contains("/pods?") && !uri.contains("resourceVersion=0"));
+
+    world.machine("node-1").lose_power();
+
+    world.until_moved("web", "node-1").await;
 }

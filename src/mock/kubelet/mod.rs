@@ -81,7 +81,7 @@ impl Default for KubeletSettings {
             new_node_after_wipe: false,
             unmount_time: Duration::from_secs(3),
             mirror_pods_stale_for: Duration::from_secs(8),
-            announces_shutdown: false,
+            announces_shutdown: true,
             external_ip: false,
             unreachable_ip: None,
         }
