@@ -70,6 +70,10 @@ fn cut_down(pod: core::Pod) -> Pod {
         uid: metadata.uid.unwrap_or_default(),
         controller: owner.filter(|_| !is_mirror).map(|owner| (owner.kind, owner.name)),
         ready: condition("Ready").is_some(),
+        mirror_version: metadata
+            .resource_version
+            .filter(|_| is_mirror)
+            .and_then(|version| version.parse().ok()),
         pending,
         finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) && !evacuated,
         terminating: metadata.deletion_timestamp.is_some(),

@@ -172,7 +172,7 @@ impl Executor {
                 boxed! { self.clear_installer(&target, &identity, method).await; }
             }
             Effect::Probe(node, address) => boxed! {
-                self.report(Event::Probed { node, probe: Seen { at, value: probe(address, self.clock).await.ok_or(Setback::Stale)? } });
+                self.report(Event::Probed { node, probe: Seen { at, value: probe(address, self.clock).await } });
             },
             Effect::ListPods(node) => boxed! {
                 self.report(Event::Pods { pods: Seen { at, value: cluster.pods_on(&node).await? }, node });

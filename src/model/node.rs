@@ -63,6 +63,21 @@ impl Node {
         self.ready() == Some(Truth::True)
     }
 
+    /// Where its kubelet may be probed: its first address, then on a dual-stack node the first of the other family.
+    pub fn kubelet_addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        let other = self.kubelet.and_then(|first| {
+            let ip = self.addresses.iter().find(|ip| ip.is_ipv4() != first.is_ipv4())?;
+            Some(SocketAddr::new(*ip, first.port()))
+        });
+        self.kubelet.into_iter().chain(other)
+    }
+
+    /// The one of those that a host's status names in `probed`.
+    pub fn probed_address(&self, probed: Option<&str>) -> Option<SocketAddr> {
+        let probed = probed?.parse().ok()?;
+        self.kubelet_addresses().find(|address| *address == probed)
+    }
+
     /// `namespace/name` of the Cluster API Machine that it says it is.
     pub fn machine(&self) -> Option<String> {
         let annotations = &self.meta.annotations;

@@ -29,6 +29,8 @@ pub struct Pod {
     pub tolerates_no_schedule: bool,
     /// No taint of ours keeps it off: it names its node, or tolerates both effects, if only for a time.
     pub ignores_taints: bool,
+    /// Its resource version, if it is the mirror of a static pod.
+    pub mirror_version: Option<u64>,
     /// It is the etcd or API server of a control-plane member.
     pub serves_control_plane: bool,
 }

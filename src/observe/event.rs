@@ -112,6 +112,8 @@ pub enum Reply {
     Refused,
     /// Nothing.
     Silent,
+    /// It was not asked, for a fault on our own side such as running out of local ports.
+    NotSent,
 }
 
 /// Something learned about one host.

@@ -77,6 +77,8 @@ pub struct NodeNotes {
     pub returns: Vec<Timestamp>,
     /// When we saw its boot ID change.
     pub rebooted: Option<Timestamp>,
+    /// Its last resource version that we saw with the boot ID before that.
+    pub version_before_reboot: u64,
     /// The last probe of its port.
     pub probe: Option<Seen<Probe>>,
     /// The last probe that was accepted or refused.
@@ -106,7 +108,7 @@ impl NodeNotes {
         self.taints_since = carry_times(&new.taints, taints, &self.taints_since, now);
         let Some(old) = old else { return true };
         if same_boot.is_none() {
-            self.rebooted = Some(now);
+            (self.rebooted, self.version_before_reboot) = (Some(now), old.meta.version);
             self.returns.clear();
         } else if new.is_ready() && !old.is_ready() {
             self.returns.insert(0, now);
@@ -131,6 +133,8 @@ impl NodeNotes {
         if reply == Reply::Silent {
             self.silences = self.silences.saturating_add(1);
             self.silenced = (self.silences >= 2).then_some(probe.at).or(self.silenced);
+        } else if reply == Reply::NotSent {
+            self.silences = 0;
         } else {
             (self.answered, self.silences) = (Some(probe.at), 0);
         }

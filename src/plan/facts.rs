@@ -262,7 +262,7 @@ pub(super) fn next_login(refusal: &RefusedLogin) -> Timestamp {
 fn probe(turn: &mut Turn<'_>) {
     let Some(node) = turn.case.binding.node.filter(|_| turn.case.life.beating) else { return };
     let Some(probe) = node.notes.probe.as_ref().map(|probe| probe.value) else { return };
-    if probe.reply == Reply::Accepted && Some(probe.address) == node.object.kubelet {
+    if probe.reply == Reply::Accepted && node.object.kubelet_addresses().any(|own| own == probe.address) {
         turn.status.probed = Some(probe.address.to_string());
     } else if node.notes.missed_while_alive >= 2 {
         turn.status.probed = None;

@@ -15,6 +15,8 @@ use crate::{
 
 /// After a reboot, a health checker gets this long to withdraw its request before it counts again.
 const REMEDIATION_AGAIN: Duration = secs(300);
+/// A node that we cannot probe, for a fault on our own side, is judged like one with no probe after this.
+const CANNOT_PROBE_LIMIT: Duration = secs(120);
 
 /// What the kubelet's port has done since the last heartbeat.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,11 +59,14 @@ impl Life {
         let last = beats.and_then(|beats| beats.last);
         let lease = beats.map_or(USUAL_LEASE, |beats| beats.lease.duration);
         let quiet_since = last.max(node.notes.rebooted).unwrap_or(node.first_seen).max(time.sight);
-        let counts =
-            node.object.kubelet.is_some() && probed.and_then(|text| text.parse().ok()) == node.object.kubelet;
+        let counts = node.object.probed_address(probed).is_some();
+        let last_sign = node.notes.answered.filter(|_| counts).map_or(quiet_since, |at| at.max(quiet_since));
         let port = match &node.notes.probe {
             _ if !counts => Port::Uncounted,
             Some(probe) if probe.at < quiet_since => Port::Unasked,
+            Some(probe) if probe.value.reply == Reply::NotSent => {
+                if time.passed(last_sign, CANNOT_PROBE_LIMIT) { Port::Uncounted } else { Port::Unasked }
+            }
             Some(probe) if probe.value.reply != Reply::Silent => Port::Answers,
             _ if node.notes.silences >= 2 => Port::Silent,
             // One silent probe does not yet undo an answer.
@@ -79,7 +84,7 @@ impl Life {
                 .filter(|probe| counts && probe.at >= later(quiet_since, overdue_after(lease)))
                 .map(|probe| probe.value.reply),
             quiet_since,
-            last_sign: node.notes.answered.filter(|_| counts).map_or(quiet_since, |at| at.max(quiet_since)),
+            last_sign,
             steady_since: beats.map_or(time.now, |beats| beats.steady_since),
             lease,
         }

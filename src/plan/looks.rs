@@ -254,9 +254,17 @@ fn check_bmc(turn: &Turn<'_>) -> Option<Effect> {
     }
 }
 
+/// A probe of the address that counts. Until one does, a dual-stack node's two are tried in turn.
 fn probe_of(case: &Case<'_>) -> Option<Effect> {
-    let node = case.node()?;
-    Some(Effect::Probe(node.meta.name.clone(), node.kubelet?))
+    let row = case.binding.node?;
+    let (node, last) = (&row.object, row.notes.probe.as_ref().map(|probe| probe.value));
+    let is_next =
+        |address: &_| last.is_some_and(|last| (last.address == *address) == (last.reply == Reply::Accepted));
+    let address = node
+        .probed_address(case.host.status.probed.as_deref())
+        .or_else(|| node.kubelet_addresses().find(is_next))
+        .or(node.kubelet)?;
+    Some(Effect::Probe(node.meta.name.clone(), address))
 }
 
 /// The probe of a node that is overdue or being turned off.
@@ -265,7 +273,9 @@ pub(super) fn probe_in_trouble(case: &Case<'_>, time: &Time) -> Option<Effect> {
     let going_off =
         status.action.as_ref().is_some_and(|run| matches!(run.step, Step::Prove | Step::Evacuate));
     let reads_off = status.power == Some(crate::model::Power::Off) && status.armed.is_some();
-    if case.life.port == Port::Uncounted || !(case.life.overdue || going_off || reads_off) {
+    if case.node()?.probed_address(status.probed.as_deref()).is_none()
+        || !(case.life.overdue || going_off || reads_off)
+    {
         return None;
     }
     let pace = match case.life.port {
@@ -288,7 +298,12 @@ fn probe(turn: &Turn<'_>) -> Option<Effect> {
         None => turn.trust.unbelieved.is_some() || routine_is_due(case, None, turn.fleet),
         Some(probe) => {
             let missed = probe.value.reply != Reply::Accepted && node.notes.missed_while_alive < 2;
-            Some(probe.value.address) != node.object.kubelet
+            let place = node.object.kubelet_addresses().position(|own| own == probe.value.address);
+            let has_untried = place == Some(0)
+                && node.object.kubelet_addresses().count() > 1
+                && case.life.port == Port::Uncounted;
+            place.is_none()
+                || (missed && has_untried)
                 || Some(probe.at) < node.notes.rebooted
                 || (missed && node.notes.beat_since_probe)
                 || routine_is_due(case, Some(probe.at), turn.fleet)
@@ -407,6 +422,21 @@ mod tests {
             let mut snapshot = late(1, Some(PORT));
             snapshot.apply(probed(0, at, Reply::Accepted), LATER);
             assert_eq!(asked_for_power(&snapshot).len(), asked);
+        }
+    }
+
+    #[test]
+    fn a_probe_that_cannot_be_sent_gives_no_verdict_at_first_and_is_tried_again() {
+        use crate::plan::judge::Life;
+        let mut snapshot = late(1, Some(PORT));
+        for _ in 0..2 {
+            snapshot.apply(probed(0, LATER, Reply::NotSent), LATER);
+        }
+        let node = snapshot.nodes.get(&meta(0).name).unwrap();
+        for (after, port, probes) in [(0, Port::Unasked, false), (120, Port::Uncounted, true)] {
+            let time = Time::new(LATER + secs(after), &snapshot);
+            assert_eq!(Life::of(node, None, Some(PORT), &time).port, port);
+            assert_eq!(probe_in_trouble(&Fleet::new(&snapshot, &time).cases[0], &time).is_some(), probes);
         }
     }
 

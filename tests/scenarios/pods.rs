@@ -29,6 +29,7 @@ scenarios!(
     a_node_with_only_an_external_ip_is_drained_when_its_kubelet_stops,
 );
 scenarios!(embedded only:
+    a_dual_stack_node_is_probed_at_the_address_that_we_reach,
     pods_whose_deletion_hangs_starve_no_other,
     pods_whose_eviction_hangs_starve_no_other,
     a_pod_whose_status_cannot_be_written_is_deleted_all_the_same,
@@ -293,6 +294,19 @@ async fn a_node_with_only_an_external_ip_is_drained_when_its_kubelet_stops(world
 
     world.until_repaired("node-1").await;
     assert_eq!(world.writes("node-1"), [Shutdown, ForceOff, On]);
+}
+
+async fn a_dual_stack_node_is_probed_at_the_address_that_we_reach(world: &mut World) {
+    let unreachable_ip = Some(std::net::Ipv6Addr::LOCALHOST.into());
+    world.join_with([KubeletSettings { unreachable_ip, ..KubeletSettings::default() }]).await;
+    world.start(2, json!({})).await;
+    let probed = world.until_some("its port counts", |world| world.host("node-1").probed).await;
+    assert_eq!(probed, world.server("node-1").kubelet.address().to_string());
+
+    world.machine("node-1").state().os = Os::KubeletStuck;
+
+    world.pass(100).await;
+    assert!(!world.writes("node-1").contains(&ForceOff));
 }
 
 async fn pods_whose_deletion_hangs_starve_no_other(world: &mut World) {

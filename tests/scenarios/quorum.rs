@@ -8,7 +8,7 @@ use powerhand::{
     mock::{
         KubeletSettings, Os, UNREADY,
         Write::{ForceOff, On},
-        fleet::manifest,
+        fleet::{manifest, running_on},
     },
     model::{Phase, Reason},
 };
@@ -135,6 +135,9 @@ async fn a_forced_roll_waits_for_the_etcd_of_the_last_member(world: &mut World) 
     for server in &world.servers {
         world.run_etcd(&server.name, json!({})).await;
     }
+    let all_run = |world: &World| world.witness.all::<Pod>().iter().all(|pod| running_on(pod).is_some());
+    world.until("every etcd runs", all_run).await;
+    world.server("node-1").kubelet.configure(|it| it.mirror_pods_stale_for = Duration::from_secs(70));
 
     world.powerhand(&["reboot", "--force", "node-1", "node-2"]).await;
 

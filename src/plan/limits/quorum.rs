@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{Limits, taking_down};
 use crate::{
-    model::{Cause, Node, Reason, Step, Waiting, later, some_of},
+    model::{Cause, Node, Pod, Reason, Step, Waiting, later, some_of},
     plan::{
         blockers::Stage,
         fleet::{Case, NodeRow},
@@ -20,6 +20,8 @@ use crate::{
 /// until the kubelet has written their status, which it does within about 10 s. Where etcd is no pod,
 /// nothing shows when it has caught up. So a member counts only once we have seen it up for this long.
 const WARM_UP: Duration = secs(30);
+/// How long after a boot a mirror pod's version is compared with its Node's. A restore of etcd turns versions back.
+const VERSIONS_HOLD: Duration = secs(600);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Health {
@@ -71,10 +73,17 @@ fn health(turn: &mut Turn<'_>, row: &NodeRow) -> Health {
     let warm_at = later(up_since(row, life.steady_since), WARM_UP);
     let is_warm = time.reached(warm_at);
     let since = if is_warm { warm_at.max(time.sight) } else { time.sight };
+    // A kubelet writes every mirror pod after a boot, so one that is older than that shows the last boot.
+    let is_stale = |pod: &Pod| {
+        pod.serves_control_plane
+            && pod.mirror_version.is_some_and(|version| version < row.notes.version_before_reboot)
+            && row.notes.rebooted.is_some_and(|at| !time.passed(at, VERSIONS_HOLD))
+    };
     match turn.pods_of(&row.object, since, secs(5)) {
         Some(pods) if pods.value.iter().any(|pod| pod.serves_control_plane && !pod.ready) => {
             Health::Unhealthy
         }
+        Some(pods) if pods.value.iter().any(is_stale) => Health::Unchecked,
         Some(_) if is_warm && life.beating && life.steady => Health::Healthy,
         _ => Health::Unchecked,
     }
@@ -109,7 +118,7 @@ impl<'a> Limits<'a> {
             }
             if healthy < role.needed {
                 let message = format!(
-                    "the other control-plane members are being checked, and count once they have been up for {}s: {}",
+                    "the other control-plane members are being checked, and count once they have been up for {}s and their pods have reported: {}",
                     WARM_UP.as_secs(),
                     some_of(&unchecked)
                 );
