@@ -89,6 +89,7 @@ impl World {
                 let (since, until) = self.machines[*other].pods_unready;
                 *other != index
                     && !self.has_failed(*other, planned)
+                    && !(self.is_starting_etcd(*other) && planned > self.machines[*other].since + NOTICED)
                     && !(now < until && planned - since > 25 * SECOND)
             };
             let majority = (0..members).filter(is_sound).count() * 2 > members;
