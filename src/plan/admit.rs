@@ -16,6 +16,7 @@ use crate::model::{
     ARMED, Action, ActionSpec, ActionType, Cause, Grant, Milestone, Mode, Phase, Reason, Running, Step,
     Truth, Waiting, digest, names,
 };
+use crate::observe::{Lane, Task};
 
 /// A person's request fails once its BMC has been unusable for this long, so that each has an outcome.
 const PATIENCE: Duration = secs(120);
@@ -136,8 +137,12 @@ fn consider_personal<'a>(
 /// would decide the order of a roll. Hosts in trouble are planned first, so no repair is held up.
 fn keeps_its_turn(turn: &Turn<'_>, waits: &[Waiting]) -> bool {
     let (case, is_read) = (turn.case, |wait: &Waiting| wait.reason == Reason::NotChecked);
-    let is_stuck =
-        || case.host.status.waiting.iter().any(is_read) && turn.time.passed(case.changed, PATIENCE);
+    let read = Task { lane: Lane::Read, name: case.name().into() };
+    let is_put_off = case.notes.bmc.deferred.as_ref().is_some_and(|deferred| turn.now() < deferred.at);
+    let is_stuck = || {
+        (is_put_off || turn.fleet.snapshot.tasks.is_running(&read))
+            && turn.time.passed(case.changed, PATIENCE)
+    };
     waits.iter().all(is_read) && !case.is_in_trouble() && !is_stuck()
 }
 
@@ -317,9 +322,7 @@ mod tests {
             spec: ActionSpec { host: meta.name.clone(), ..ActionSpec::default() },
             ..Action::default()
         };
-        let mut host = Host { meta: meta.clone(), ..Host::default() };
-        host.status.waiting =
-            vec![Waiting { reason: Reason::NotChecked, message: String::new(), remedy: String::new() }];
+        let host = Host { meta: meta.clone(), ..Host::default() };
         [
             Event::Action(Change::Listed(Box::new(action))),
             Event::Host(Change::Listed(Box::new(host))),
@@ -357,6 +360,8 @@ mod tests {
     #[test]
     fn a_read_that_never_ends_holds_up_the_next_host_for_two_minutes() {
         let mut snapshot = two_requests(false);
+        let task = Task { lane: Lane::Read, name: meta(0).name };
+        snapshot.apply(Event::Began { task, claims: false, powers_on: false }, NOW);
         for second in (0..130).step_by(2) {
             let waiting = waiting_for_budget(&mut snapshot, 2, NOW + secs(second));
             assert_eq!(waiting, Vec::from_iter((second < 120).then(|| meta(1).name)), "after {second} s");

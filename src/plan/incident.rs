@@ -66,8 +66,8 @@ pub(super) fn follow(turn: &mut Turn<'_>) {
     let planned =
         turn.status.action.as_ref().is_some_and(|run| run.cause.is_none()) || turn.is_off_by_person();
     // A planned reboot is no incident, unless its BMC fails and a person's word is needed.
-    let in_trouble =
-        turn.is_suspect() && (!planned || turn.trust.unusable.is_some() || !turn.capabilities().reads_power);
+    let in_trouble = turn.case.is_in_trouble()
+        && (!planned || turn.trust.unusable.is_some() || !turn.capabilities().reads_power);
     if turn.status.incident.is_none() && (in_trouble || turn.status.distrusted) {
         turn.open_incident();
         turn.announce(Milestone::Suspect, super::need::evidence(turn));

@@ -315,7 +315,10 @@ fn probe(turn: &Turn<'_>) -> Option<Effect> {
 /// Why the machine died, read once its workloads have gone so that it delays nothing.
 fn event_log(turn: &Turn<'_>) -> Option<Effect> {
     let run = turn.status.action.as_deref().filter(|run| run.step > Step::Evacuate)?;
-    let fenced = run.timeline.iter().any(|entry| entry.event == crate::model::Milestone::ProvedOff);
+    let fenced = turn.capabilities().reads_power
+        && run.kind != crate::model::ActionType::PowerOn
+        && (turn.has_commanded(run)
+            || turn.case.node().is_some_and(|node| node.marks().out_of_service.is_some()));
     let want = Want::from(run);
     let wanted = fenced && (want.force || want.is_repair()) && want.cause != Some(Cause::LeftOff);
     let read = turn.case.notes.work().event_log.as_ref().is_some_and(|(uid, _)| *uid == run.uid);

@@ -94,7 +94,7 @@ fn power_on<'a>(
         .and_then(|intent| turn.in_doubt_since(intent));
     let pause = if turn.capabilities().toggles { super::step::TOGGLE_LAG } else { AGAIN };
     let ready = proof::off_twice(&turn).is_some()
-        && unanswered.is_none_or(|at| time.passed(at, INTENT_DEADLINE))
+        && unanswered.is_none_or(|at| time.watched(at, INTENT_DEADLINE))
         && (sent.value.command != Command::On || time.passed(sent.at, pause))
         && case.host.status.installer.is_none()
         && blockers::installer(&mut turn, &[]).is_none();

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use super::doom;
 use crate::{
-    model::{ActionType, Cause, INTENT_DEADLINE, Milestone, OffBy, Phase, Running, Settling, Step},
+    model::{ActionType, Cause, INTENT_DEADLINE, OffBy, Phase, Running, Settling, Step},
     plan::{blockers::Want, need, records::milestone, time::secs, turn::Turn},
 };
 
 /// What cannot be undone in this time is left to the host, so that the action has its outcome.
 const TIDY_LIMIT: Duration = secs(120);
 
-pub(super) fn conclude(turn: &mut Turn<'_>, run: &mut Running) {
+pub(super) fn conclude(turn: &mut Turn<'_>, run: &mut Running, left: Step) {
     let want = Want::from(&*run);
     let done = match run.kind {
         _ if want.only_evacuates() => "it is off and evacuated",
@@ -24,7 +24,7 @@ pub(super) fn conclude(turn: &mut Turn<'_>, run: &mut Running) {
     turn.log(run, milestone(outcome.phase), &outcome.message);
 
     let (succeeded, commanded) = (outcome.phase == Phase::Succeeded, turn.has_commanded(run));
-    let booted = run.timeline.iter().any(|entry| entry.event == Milestone::Booting);
+    let booted = matches!(left, Step::Recover | Step::Probation);
     let is_off = (turn.reads_off() && !turn.bmc_lies()) || turn.status.confirmed_off.is_some();
     if run.kind == ActionType::PowerOff && (succeeded || (commanded && is_off)) {
         turn.status.off_by = Some(match run.cause {
@@ -84,7 +84,8 @@ pub(in crate::plan) fn gives_way(turn: &Turn<'_>, run: &Running, request: Want) 
 pub(in crate::plan) fn give_way(turn: &mut Turn<'_>, request: &str) {
     let Some(mut run) = turn.status.action.take() else { return };
     doom(&mut run, Phase::Cancelled, format!("it gave way to a person's action, {request}"));
-    (run.step, run.since) = (Step::Finish, turn.now());
-    conclude(turn, &mut run);
+    let left = std::mem::replace(&mut run.step, Step::Finish);
+    run.since = turn.now();
+    conclude(turn, &mut run, left);
     turn.status.action = Some(run);
 }

@@ -25,8 +25,8 @@ use super::{
     turn::Turn,
 };
 use crate::model::{
-    Action, ActionType, Answer, Cause, Command, Entry, FaultKind, HostState, Intent, Milestone, Outcome,
-    Phase, Power, Purpose, Reason, Running, Step,
+    Action, ActionType, Answer, Cause, Command, Entry, FaultKind, HELD, Intent, Milestone, Outcome, Phase,
+    Power, Purpose, Reason, Running, Step,
 };
 
 /// A toggle is pressed again only after this, since its status can lag and a second press undoes the first.
@@ -67,7 +67,7 @@ impl<'a> Turn<'a> {
     }
 
     /// Whether a command of this action may have reached the machine.
-    fn has_commanded(&self, run: &Running) -> bool {
+    pub(super) fn has_commanded(&self, run: &Running) -> bool {
         self.intent_of(run).is_some_and(|intent| {
             intent.tries > 0
                 || (!intent.is_off() && run.step > Step::PowerOff && self.capabilities().reads_power)
@@ -132,9 +132,7 @@ impl<'a> Turn<'a> {
             || intent.earlier_unanswered.is_some()
             || (intent.is_off() && self.case.host.spec.metal3_host.is_some());
         // Only a new boot ID shows that a reset has acted.
-        let unseen = intent.command == Command::Reset
-            && self.status.started.is_some()
-            && !self.status.has_booted_since(intent.at);
+        let unseen = intent.command == Command::Reset && !self.status.has_booted_since(intent.at);
         if (helped || unseen) && intent.answer == Answer::Accepted {
             Some(intent.at)
         } else {
@@ -252,10 +250,7 @@ fn end(run: &mut Running, phase: Phase, message: impl AsRef<str>) -> Option<Step
 pub(super) fn advance<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>) {
     let Some(mut run) = turn.status.action.take() else { return };
     // A hold stops the step's clock.
-    if turn.case.host.status.state == Some(HostState::Held)
-        && !turn.case.is_held()
-        && run.step != Step::Recover
-    {
+    if turn.case.host.status.condition(HELD).is_some() && !turn.case.is_held() && run.step != Step::Recover {
         run.since = turn.now();
     }
     if run.step < Step::Finish
@@ -267,10 +262,11 @@ pub(super) fn advance<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>) {
     let mut entered = vec![run.step];
     while let Some(next) = take_step(turn, limits, &mut run).filter(|next| !entered.contains(next)) {
         entered.push(next);
-        (run.step, run.since) = (next, turn.now());
+        let left = std::mem::replace(&mut run.step, next);
+        run.since = turn.now();
         match next {
             Step::Prove => off::hold_metal3(turn, &run),
-            Step::Finish => finish::conclude(turn, &mut run),
+            Step::Finish => finish::conclude(turn, &mut run, left),
             _ => {}
         }
     }
