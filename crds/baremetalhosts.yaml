@@ -445,6 +445,11 @@ spec:
                         nullable: true
                         type: string
                     type: object
+                  mayPutBack:
+                    description: >-
+                      This step has evacuated a pod that tolerates the out-of-service taint, and so
+                      may be put back.
+                    type: boolean
                   moving:
                     additionalProperties:
                       items:

@@ -42,7 +42,11 @@ pub(crate) async fn milliseconds(cluster: &Cluster) -> [f64; 2] {
     ];
     let mut snapshot = Snapshot::new(None);
     events.into_iter().flatten().for_each(|event| _ = snapshot.apply(event, now));
-    assert!(snapshot.is_synced() && snapshot.sight.leads(now) && !snapshot.sight.is_blind(now));
+    assert!(
+        snapshot.is_synced()
+            && snapshot.connectivity.leads(now)
+            && !snapshot.connectivity.is_disconnected(now)
+    );
     let mut other_work = vec![0_u8; CACHES];
     [CACHES, 0].map(|spoiled| {
         let pass = |_| {

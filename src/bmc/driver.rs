@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-use super::{Login, Shared, Way, ipmi::Ipmi, redfish::Redfish, robot::Robot};
+use super::{Endpoint, Login, Shared, ipmi::Ipmi, redfish::Redfish, robot::Robot};
 use crate::model::{Address, Approval, BmcFault, Command, InstallMethod, MachineId, Purpose, Reading};
 
 type Call<'a, T> = BoxFuture<'a, Result<T, BmcFault>>;
@@ -32,7 +32,7 @@ impl Driver {
     pub(super) fn open(
         shared: &Arc<Shared>,
         address: &Address,
-        way: &Way,
+        way: &Endpoint,
         expected: Option<MachineId>,
     ) -> Result<Self, BmcFault> {
         match address {

@@ -31,7 +31,7 @@ pub mod fuzz {
 
 /// One way to a machine's BMC.
 #[derive(Clone, Debug)]
-pub struct Way {
+pub struct Endpoint {
     /// Where it is and how it is trusted.
     pub spec: BmcSpec,
     /// How to log in.
@@ -42,17 +42,17 @@ pub struct Way {
 #[derive(Clone, Debug)]
 pub struct Access {
     /// The usual way.
-    pub primary: Way,
+    pub primary: Endpoint,
     /// The way to take when the usual one cannot be reached.
-    pub fallback: Option<Way>,
+    pub fallback: Option<Endpoint>,
     /// Picks among several Systems behind one BMC. It is no identity check.
     pub expected: Option<MachineId>,
     /// `alternatePassword` worked last time, so it is tried first.
     pub prefer_alternate: bool,
 }
 
-impl From<Way> for Access {
-    fn from(primary: Way) -> Self {
+impl From<Endpoint> for Access {
+    fn from(primary: Endpoint) -> Self {
         Self { primary, fallback: None, expected: None, prefer_alternate: false }
     }
 }

@@ -8,11 +8,11 @@ use super::{
     connect::Connection,
     output::{self, plain, state_name},
     select::host_named,
-    story,
+    timeline,
 };
 use crate::{
     cluster::Actions,
-    model::{Host, Truth},
+    model::{ConditionStatus, Host},
 };
 
 #[derive(clap::Args)]
@@ -31,14 +31,14 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
     let host = host_named(&cluster, &args.host).await?;
     let actions = cluster.for_show().actions(Actions::Of(&host.meta.name)).await?;
-    let (status, recent) = (&host.status, story::recent_actions(&host, &actions));
+    let (status, recent) = (&host.status, timeline::recent_actions(&host, &actions));
 
     print!("{}", super::status::heading(&cluster).await);
     println!("{} is {}", host.meta.name, state_name(status.state));
     for (label, value) in facts(&host) {
         println!("  {label:<11}{}", plain(&value));
     }
-    let timeline = story::timeline(&host, &recent);
+    let timeline = timeline::timeline(&host, &recent);
     if !timeline.is_empty() {
         println!(
             "\n{}",
@@ -109,9 +109,9 @@ pub(super) fn facts(host: &Host) -> Vec<(&str, String)> {
     ];
     let conditions = status.conditions.iter().map(|condition| {
         let answer = match condition.status {
-            Truth::True => "yes",
-            Truth::False => "no",
-            Truth::Unknown => "unknown",
+            ConditionStatus::True => "yes",
+            ConditionStatus::False => "no",
+            ConditionStatus::Unknown => "unknown",
         };
         (condition.kind.trim_start_matches("Reprovision"), format!("{answer}: {}", condition.message))
     });

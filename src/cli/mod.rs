@@ -21,7 +21,7 @@ mod run;
 mod select;
 mod signal;
 mod status;
-mod story;
+mod timeline;
 mod ui;
 
 use std::{io, path::Path, process::ExitCode};

@@ -8,7 +8,8 @@ use super::{connect::Connection, follow::follow, output, select::Hosts};
 use crate::{
     cluster::{self, Cluster},
     model::{
-        Action, ActionSpec, ActionType, DrainFailure, DrainOverride, Host, Node, Period, Tags, names, some_of,
+        Action, ActionSpec, ActionType, DrainFailure, DrainOverride, Host, Node, Period, StringMap, names,
+        some_of,
     },
 };
 
@@ -75,7 +76,11 @@ fn random_suffix() -> String {
 }
 
 /// Asks for one action on one host.
-pub(super) async fn request(cluster: &Cluster, spec: ActionSpec, labels: &Tags) -> anyhow::Result<Action> {
+pub(super) async fn request(
+    cluster: &Cluster,
+    spec: ActionSpec,
+    labels: &StringMap,
+) -> anyhow::Result<Action> {
     let name = names::action(&spec.host, &format!("{:?}", spec.kind), &random_suffix());
     Ok(cluster.create_action(&name, labels, &spec).await?)
 }
@@ -95,7 +100,7 @@ async fn run(template: ActionSpec, args: Args) -> anyhow::Result<ExitCode> {
 
     // Hosts that are turned on do not depend on each other, so one that fails cancels nothing.
     let batch = (hosts.len() > 1 && template.kind != ActionType::PowerOn).then(random_suffix);
-    let labels: Tags = batch.iter().map(|batch| (names::BATCH, &**batch)).collect();
+    let labels: StringMap = batch.iter().map(|batch| (names::BATCH, &**batch)).collect();
     let undo = batch
         .as_ref()
         .map_or(String::new(), |batch| format!("; to cancel the others: powerhand cancel --batch {batch}"));
@@ -123,8 +128,10 @@ async fn run(template: ActionSpec, args: Args) -> anyhow::Result<ExitCode> {
 async fn preview(cluster: &Cluster, template: &ActionSpec, hosts: &[Host]) -> anyhow::Result<ExitCode> {
     let drains = !template.force && template.kind != ActionType::PowerOn;
     let describe = async |(index, host): (usize, &Host)| {
-        let mut blocks: Vec<String> =
-            super::story::needs_a_person(host).map(|wait| format!("{:?}", wait.reason)).into_iter().collect();
+        let mut blocks: Vec<String> = super::timeline::needs_a_person(host)
+            .map(|wait| format!("{:?}", wait.reason))
+            .into_iter()
+            .collect();
         let pods = match &host.status.node_name {
             Some(node) if template.kind != ActionType::PowerOn => try_moving(cluster, node, drains).await,
             _ => Ok((0, Vec::new())),

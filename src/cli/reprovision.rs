@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cluster::Actions,
-    model::{APPROVED, Action, ActionSpec, ActionType, Host, Offer, Tags, Truth, names},
+    model::{APPROVED, Action, ActionSpec, ActionType, ConditionStatus, Host, Offer, StringMap, names},
 };
 
 #[derive(clap::Args)]
@@ -61,7 +61,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
                 reason: args.reason,
                 ..ActionSpec::default()
             };
-            action = Some(request(&cluster, spec, &Tags::default()).await?.meta.name);
+            action = Some(request(&cluster, spec, &StringMap::default()).await?.meta.name);
         }
         let offer = until(&cluster, name, async |host| Ok(host.status.reprovision)).await?;
         show(&host, &offer, action.as_deref());
@@ -84,7 +84,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let action = until(&cluster, name, async |host| {
         let answer = host.status.condition(APPROVED).filter(|answer| answer.message.contains(token.trim()));
         match answer {
-            Some(answer) if answer.status == Truth::False && answer.reason != "Used" => {
+            Some(answer) if answer.status == ConditionStatus::False && answer.reason != "Used" => {
                 bail!("the token {}", answer.message)
             }
             Some(_) => Ok(cluster

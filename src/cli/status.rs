@@ -16,7 +16,7 @@ use super::{
     live::Live,
     output::{self, plain, state_cell, state_name},
     select::Hosts,
-    story,
+    timeline,
 };
 use crate::{
     cluster::Cluster,
@@ -123,7 +123,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// The lines that say why what follows may be out of date, if it may be.
 pub(super) async fn heading(cluster: &Cluster) -> String {
-    let (staleness, warning) = tokio::join!(story::staleness(cluster), cluster.leader_warning());
+    let (staleness, warning) = tokio::join!(timeline::staleness(cluster), cluster.leader_warning());
     match warning {
         Ok(Some(warning)) => format!("{staleness}This may be out of date: {warning}\n"),
         _ => staleness.into(),
@@ -146,7 +146,7 @@ fn render(
     policies: Vec<&Policy>,
 ) -> anyhow::Result<String> {
     if args.output == Format::Table {
-        hosts.sort_by_key(|host| story::urgency(host));
+        hosts.sort_by_key(|host| timeline::urgency(host));
         return Ok(staleness.to_owned() + &screen(&hosts, &policies, args.all || !args.hosts.is_everything()));
     }
     let host = |host: &&Host| json!({"name": host.meta.name, "status": host.status});
@@ -185,7 +185,7 @@ fn screen(hosts: &[&Host], policies: &[&Policy], all: bool) -> String {
         let _ = writeln!(text, "Policy {}: {:?}{hosts}", policy.meta.name, policy.spec.mode);
         policy.status.waiting.iter().for_each(|wait| _ = writeln!(text, "{}", output::reason(wait)));
     }
-    let notable = hosts.iter().take_while(|host| story::urgency(host) < story::HEALTHY).count();
+    let notable = hosts.iter().take_while(|host| timeline::urgency(host) < timeline::HEALTHY).count();
     let (listed, rest) =
         hosts.split_at(if all || hosts.len() <= ROWS { hosts.len() } else { notable.min(ROWS) });
     if !listed.is_empty() {
@@ -196,7 +196,7 @@ fn screen(hosts: &[&Host], policies: &[&Policy], all: bool) -> String {
     if !rest.is_empty() {
         let _ = writeln!(text, "\nNot listed: {}. --all lists them.", tally(rest));
     }
-    if let Some(first) = hosts.iter().find(|host| story::needs_a_person(host).is_some()) {
+    if let Some(first) = hosts.iter().find(|host| timeline::needs_a_person(host).is_some()) {
         let _ = writeln!(text, "\nFor the reasons and what to do: powerhand explain {}", first.meta.name);
     }
     text.trim_end().into()

@@ -11,7 +11,7 @@ use super::{
     Cluster, Error, Kind,
     wire::{Skipped, Wire, meta, null_as_default, version},
 };
-use crate::model::{MachineId, Node, NodeLease, Taint, Truth, names, printable};
+use crate::model::{ConditionStatus, MachineId, Node, NodeLease, Taint, names, printable};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -75,9 +75,9 @@ impl Kind for Node {
         // A rented server often has only a public address.
         let ip = first("InternalIP").or_else(|| first("ExternalIP"));
         let truth = |condition: &Condition| match &*condition.status {
-            "True" => Truth::True,
-            "False" => Truth::False,
-            _ => Truth::Unknown,
+            "True" => ConditionStatus::True,
+            "False" => ConditionStatus::False,
+            _ => ConditionStatus::Unknown,
         };
         let is_shutdown = |condition: &Condition| {
             condition.r#type == "Ready" && condition.message.contains("node is shutting down")

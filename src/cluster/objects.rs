@@ -13,7 +13,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{Cluster, Error, Kind, call, call_within, slowly, wire::Wire};
-use crate::model::{Action, ActionSpec, STATUS_NOT_WRITTEN, Tags};
+use crate::model::{Action, ActionSpec, STATUS_NOT_WRITTEN, StringMap};
 
 /// Small pages keep the peak of memory low while a large cluster is listed.
 const PAGE: u32 = 200;
@@ -201,7 +201,12 @@ impl Cluster {
     }
 
     /// Makes an action.
-    pub async fn create_action(&self, name: &str, labels: &Tags, spec: &ActionSpec) -> Result<Action, Error> {
+    pub async fn create_action(
+        &self,
+        name: &str,
+        labels: &StringMap,
+        spec: &ActionSpec,
+    ) -> Result<Action, Error> {
         let resource = Action::resource();
         let labels: std::collections::BTreeMap<_, _> = labels.iter().collect();
         let metadata = json!({"name": name, "labels": labels});

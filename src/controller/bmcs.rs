@@ -11,7 +11,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::{Settings, metrics::Metrics};
 use crate::{
-    bmc::{Access, Bmc, Connector, Way},
+    bmc::{Access, Bmc, Connector, Endpoint},
     clock::Clock,
     cluster::{self, Cluster, Metal3Host, Secret, found},
     model::{BmcFault, BmcSpec, Credentials, FaultKind, MachineId, Meta, elapsed},
@@ -144,10 +144,10 @@ impl Bmcs {
         })
     }
 
-    fn way(&self, spec: &BmcSpec) -> Result<Way, BmcFault> {
+    fn way(&self, spec: &BmcSpec) -> Result<Endpoint, BmcFault> {
         let path = format!("{}/{}", self.namespace, spec.credentials_name);
         match self.state().logins.get(&spec.credentials_name) {
-            Some(Ok(credentials)) => Ok(Way { spec: spec.clone(), credentials: credentials.clone() }),
+            Some(Ok(credentials)) => Ok(Endpoint { spec: spec.clone(), credentials: credentials.clone() }),
             Some(Err(problem)) => Err(no_credentials(&path, problem)),
             None => Err(no_credentials(&path, "does not exist")),
         }
@@ -156,7 +156,7 @@ impl Bmcs {
     fn replace(
         &self,
         target: &Target,
-        primary: Way,
+        primary: Endpoint,
         metal3_secret: Option<u64>,
     ) -> Result<Arc<Bmc>, BmcFault> {
         let fallback = target.spec.fallback_bmc.as_deref().map(|spec| self.way(spec)).transpose()?;
@@ -183,7 +183,7 @@ impl Bmcs {
         Ok(bmc)
     }
 
-    async fn read_metal3(&self, path: &str) -> Result<(Way, u64), BmcFault> {
+    async fn read_metal3(&self, path: &str) -> Result<(Endpoint, u64), BmcFault> {
         let failed = |error: cluster::Error| match error.code {
             Some(403) => BmcFault::new(
                 FaultKind::NoCredentials,
@@ -202,7 +202,7 @@ impl Bmcs {
         let mut credentials = secret.credentials.map_err(|problem| no_credentials(&path, &problem))?;
         // Metal3 trims its passwords, so that is the password that the BMC has.
         credentials.password = SecretString::from(credentials.password.expose_secret().trim());
-        Ok((Way { spec, credentials }, secret.meta.version))
+        Ok((Endpoint { spec, credentials }, secret.meta.version))
     }
 
     /// Drops the handles of hosts that are gone. Returns those that nothing uses any more, to be closed.

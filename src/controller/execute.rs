@@ -7,28 +7,28 @@ use futures::{FutureExt, future::BoxFuture};
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
-use super::{Events, bmcs::Bmcs, election::Election, notices::Notices, probe::probe};
+use super::{Events, bmcs::Bmcs, election::Election, events::EventPublisher, probe::probe};
 use crate::{
     clock::Clock,
     cluster::{self, Cluster, Kind, found},
-    model::{Action, Host, HostStatus, Node, Policy, Remediation, STATUS_NOT_WRITTEN, Tags, names},
-    observe::{Change, Ending, Event, Lane, News, Object, Seen, Snapshot},
-    plan::{Effect, Premises, Version},
+    model::{Action, Host, HostStatus, Node, Policy, Remediation, STATUS_NOT_WRITTEN, StringMap, names},
+    observe::{Change, Ending, Event, Lane, Object, Observation, Seen, Snapshot},
+    plan::{Effect, Preconditions, Version},
 };
 
 /// Why an effect stopped short.
-pub(super) enum Setback {
+pub(super) enum EffectError {
     Stale,
     Failed(String),
 }
 
-impl From<cluster::Error> for Setback {
+impl From<cluster::Error> for EffectError {
     fn from(error: cluster::Error) -> Self {
         Self::Failed(error.to_string())
     }
 }
 
-pub(super) type Outcome<T = ()> = Result<T, Setback>;
+pub(super) type Outcome<T = ()> = Result<T, EffectError>;
 
 /// A kind of object that the snapshot holds.
 pub(super) trait Observed: Kind + Object + Clone {
@@ -81,7 +81,7 @@ pub(super) struct Executor {
     pub(super) clock: Clock,
     pub(super) bmcs: Arc<Bmcs>,
     pub(super) election: Arc<Election>,
-    pub(super) notices: Notices,
+    pub(super) publisher: EventPublisher,
     events: Events,
     pools: Pools,
 }
@@ -92,7 +92,7 @@ impl Executor {
         clock: Clock,
         bmcs: Arc<Bmcs>,
         election: Arc<Election>,
-        notices: Notices,
+        publisher: EventPublisher,
         events: Events,
     ) -> Self {
         let pools = Pools {
@@ -105,7 +105,7 @@ impl Executor {
             routine_calls: Semaphore::new(8),
             calls: Semaphore::new(32),
         };
-        Self { cluster, clock, bmcs, election, notices, events, pools }
+        Self { cluster, clock, bmcs, election, publisher, events, pools }
     }
 
     fn pool(&self, effect: &Effect, is_retry: bool) -> Option<&Semaphore> {
@@ -134,13 +134,13 @@ impl Executor {
             None => None,
         };
         let outcome = match effect.needs_leadership() && !self.election.leads() {
-            true => Err(Setback::Stale),
+            true => Err(EffectError::Stale),
             false => self.carry_out(effect).await,
         };
         let ending = match outcome {
             Ok(()) => Ending::Done,
-            Err(Setback::Stale) => Ending::Stale,
-            Err(Setback::Failed(error)) => {
+            Err(EffectError::Stale) => Ending::Stale,
+            Err(EffectError::Failed(error)) => {
                 tracing::warn!(object = task.name, "{error}");
                 Ending::Failed(error)
             }
@@ -153,7 +153,7 @@ impl Executor {
         let _ = self.events.send(event);
     }
 
-    pub(super) fn learn(&self, host: &str, news: News) {
+    pub(super) fn learn(&self, host: &str, news: Observation) {
         self.report(Event::Learned { host: host.into(), news });
     }
 
@@ -178,16 +178,16 @@ impl Executor {
                 self.report(Event::Pods { pods: Seen { at, value: cluster.pods_on(&node).await? }, node });
             },
             Effect::ListVolumes(host, node) => boxed! {
-                self.learn(&host, News::Volumes(Seen { at, value: cluster.local_volumes(&node).await? }));
+                self.learn(&host, Observation::Volumes(Seen { at, value: cluster.local_volumes(&node).await? }));
             },
             Effect::ReadOwners { host, machine, metal3 } => {
-                boxed! { self.learn(&host, News::Owners(self.owners(machine, metal3).await?)); }
+                boxed! { self.learn(&host, Observation::Owners(self.owners(machine, metal3).await?)); }
             }
             Effect::ReadGuard => boxed! { self.report(Event::Guard(cluster.has_guard().await?)); },
             Effect::Store(store) => boxed! {
-                self.confirm(&store.premises).await?;
+                self.confirm(&store.preconditions).await?;
                 self.store_host(&store.host, &store.status).await?;
-                self.notices.about_host(&store.host, store.notices);
+                self.publisher.about_host(&store.host, store.notices);
             },
             Effect::SetFinalizers(host, finalizers) => boxed! {
                 self.written(&host.name, cluster.set_finalizers::<Host>(&host.name, host.version, &finalizers).await).await?;
@@ -199,10 +199,10 @@ impl Executor {
             Effect::Evacuate(evacuation) => boxed! { self.evacuate(*evacuation).await?; },
             Effect::HoldMetal3(host, hold) => boxed! {
                 cluster.hold_metal3(&hold).await?;
-                self.learn(&host, News::Metal3(hold.wanted));
+                self.learn(&host, Observation::Metal3(hold.wanted));
             },
             Effect::Request(name, spec) => boxed! {
-                match cluster.create_action(&name, &Tags::default(), &spec).await {
+                match cluster.create_action(&name, &StringMap::default(), &spec).await {
                     Err(error) if error.is_conflict() => self.report(Event::Action(Change::Seen(Box::new(cluster.get(&name).await?)))),
                     created => self.report(Event::Action(Change::Seen(Box::new(created?)))),
                 };
@@ -219,7 +219,7 @@ impl Executor {
             },
             Effect::StorePolicy(policy, status, notices) => boxed! {
                 self.write_status::<Policy>(&policy, &status).await?;
-                self.notices.about_policy(&policy, notices);
+                self.publisher.about_policy(&policy, notices);
             },
             Effect::StoreRemediation(remediation, status) => {
                 boxed! { self.write_status::<Remediation>(&remediation, &status).await?; }
@@ -235,7 +235,7 @@ impl Executor {
                 .clone()
                 .map_or_else(|| Change::Gone(name.into()), |object| Change::Written(Box::new(object))),
         ));
-        object.ok_or(Setback::Stale)
+        object.ok_or(EffectError::Stale)
     }
 
     /// Passes on the result of a compare-and-swap.
@@ -250,7 +250,7 @@ impl Executor {
                 Ok(())
             }
             Err(error) if error.is_conflict() || error.is_not_found() => {
-                self.reread::<K>(name).await.and(Err(Setback::Stale))
+                self.reread::<K>(name).await.and(Err(EffectError::Stale))
             }
             Err(error) => Err(error.into()),
         }
@@ -270,7 +270,7 @@ impl Executor {
         let is_kept = result.as_ref().is_ok_and(|written| written.status == *status);
         self.written(&host.name, result).await?;
         is_kept.then_some(()).ok_or_else(|| {
-            Setback::Failed(format!(
+            EffectError::Failed(format!(
                 "{STATUS_NOT_WRITTEN} the BareMetalHost {}: the API server dropped part of it; apply the CRDs of this version",
                 host.name
             ))
@@ -283,26 +283,26 @@ impl Executor {
     }
 
     /// Reads again what an effect rests on.
-    pub(super) async fn confirm(&self, premises: &Premises) -> Outcome {
-        let name = premises.node.as_ref().map(|node| &*node.meta.name);
+    pub(super) async fn confirm(&self, preconditions: &Preconditions) -> Outcome {
+        let name = preconditions.node.as_ref().map(|node| &*node.meta.name);
         let node = async {
             let Some(name) = name else { return Ok(true) };
-            Ok(premises.node_is_unmoved(&self.reread::<Node>(name).await?))
+            Ok(preconditions.node_is_unmoved(&self.reread::<Node>(name).await?))
         };
         let lease = async {
-            let Some((name, expected)) = name.zip(premises.lease.as_ref()) else { return Ok(true) };
+            let Some((name, expected)) = name.zip(preconditions.lease.as_ref()) else { return Ok(true) };
             let Some(lease) = found(self.cluster.node_lease(name).await)? else { return Ok(true) };
             let unmoved = lease.renewed == *expected;
             self.report(Event::Lease(Change::Written(Box::new(lease))));
             Ok(unmoved)
         };
         let action = async {
-            let Some(premise) = &premises.action else { return Ok(true) };
-            Ok(premise.holds(&self.reread::<Action>(premise.name()).await?.meta))
+            let Some(precondition) = &preconditions.action else { return Ok(true) };
+            Ok(precondition.holds(&self.reread::<Action>(precondition.name()).await?.meta))
         };
         let holds = tokio::try_join!(
-            self.is_unchanged::<Host>(premises.host.as_ref()),
-            self.is_unchanged::<Policy>(premises.policy.as_ref()),
+            self.is_unchanged::<Host>(preconditions.host.as_ref()),
+            self.is_unchanged::<Policy>(preconditions.policy.as_ref()),
             action,
             node,
             lease,
@@ -310,7 +310,7 @@ impl Executor {
         if holds == (true, true, true, true, true) && self.election.leads() {
             Ok(())
         } else {
-            Err(Setback::Stale)
+            Err(EffectError::Stale)
         }
     }
 }

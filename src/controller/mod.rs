@@ -5,15 +5,15 @@
 
 mod bmcs;
 mod election;
+mod events;
 mod execute;
 mod health;
-mod lookouts;
 mod metrics;
-mod notices;
 mod owners;
 mod pods;
 mod power;
 mod probe;
+mod runtimes;
 mod warnings;
 mod watches;
 
@@ -38,7 +38,7 @@ use self::{
     health::Health,
     warnings::Warnings,
 };
-pub use self::{execute::OPEN_FILES, lookouts::Lookouts};
+pub use self::{execute::OPEN_FILES, runtimes::Runtimes};
 use crate::{
     clock::Clock,
     cluster::Cluster,
@@ -65,7 +65,7 @@ pub struct Settings {
     /// Its clock.
     pub clock: Clock,
     /// Threads for the heartbeats and the BMCs. Without them, everything shares the caller's runtime.
-    pub lookouts: Option<Lookouts>,
+    pub runtimes: Option<Runtimes>,
 }
 
 /// Why a controller ended before it was told to.
@@ -107,7 +107,7 @@ struct Controller {
     /// The watches, the election and the publisher of Events. None ends by itself.
     parts: JoinSet<()>,
     effects: JoinSet<()>,
-    lookout: Handle,
+    runtime: Handle,
     warnings: Warnings,
     /// Effects in flight that change a host or its machine.
     changing: usize,
@@ -120,8 +120,8 @@ impl Controller {
         let (candidacy, standing) = watch::channel(Candidacy::default());
         let election = Arc::new(Election::new(cluster.clone(), settings));
         let bmcs = Arc::new(Bmcs::new(cluster.clone(), settings, health.metrics.clone()));
-        let (notices, publisher) = notices::start(cluster.clone(), election.identity().into());
-        parts.spawn(publisher);
+        let (publisher, publishing) = events::start(cluster.clone(), election.identity().into());
+        parts.spawn(publishing);
         parts.spawn(election.clone().run(standing, sender.clone()));
         watches::start(&mut parts, cluster, settings, &bmcs, &sender, health);
         let term = election.clone();
@@ -130,7 +130,7 @@ impl Controller {
             clock,
             bmcs,
             election.clone(),
-            notices,
+            publisher,
             sender,
         );
         Self {
@@ -143,7 +143,7 @@ impl Controller {
             health: health.clone(),
             parts,
             effects: JoinSet::new(),
-            lookout: settings.lookouts.as_ref().map_or_else(Handle::current, Lookouts::for_bmcs),
+            runtime: settings.runtimes.as_ref().map_or_else(Handle::current, Runtimes::for_bmcs),
             warnings: Warnings::default(),
             changing: 0,
         }
@@ -197,7 +197,7 @@ impl Controller {
         };
         let _ = tokio::time::timeout(STOP_LIMIT, settle).await;
         self.effects.shutdown().await;
-        self.executor.notices.flush().await;
+        self.executor.publisher.flush().await;
         self.parts.shutdown().await;
         tokio::join!(self.election.resign(), self.executor.bmcs.close_all());
     }
@@ -209,7 +209,7 @@ impl Controller {
             _ => {}
         }
         let now = self.clock.now();
-        self.health.metrics.tallies.see(&event, &self.snapshot, now);
+        self.health.metrics.counters.see(&event, &self.snapshot, now);
         self.snapshot.apply(event, now)
     }
 
@@ -232,15 +232,15 @@ impl Controller {
             let looks = matches!(effect, Effect::Read(..) | Effect::Probe(..));
             let work = self.executor.clone().run(effect, is_retry);
             match looks {
-                true => self.effects.spawn_on(work, &self.lookout),
+                true => self.effects.spawn_on(work, &self.runtime),
                 false => self.effects.spawn(work),
             };
         }
         self.warnings.tell(&self.snapshot, &self.executor, now);
         let synced = self.snapshot.is_synced();
         self.candidacy.send_replace(Candidacy { synced, fit: plan.fit_to_lead, leaving: plan.hand_over });
-        self.health.planned(synced && !self.snapshot.sight.is_blind(now));
-        self.health.metrics.take_census(&self.snapshot, &self.executor.bmcs.connector, now);
+        self.health.planned(synced && !self.snapshot.connectivity.is_disconnected(now));
+        self.health.metrics.set_gauges(&self.snapshot, &self.executor.bmcs.connector, now);
         for bmc in self.executor.bmcs.forget_all_but(&self.snapshot) {
             self.effects.spawn(async move { bmc.close().await });
         }

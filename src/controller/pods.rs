@@ -9,11 +9,11 @@ use futures::{
 };
 use tokio::{sync::Semaphore, time::Instant};
 
-use super::execute::{Executor, Outcome, Setback};
+use super::execute::{EffectError, Executor, Outcome};
 use crate::{
     cluster::no_later_than,
     model::Pod,
-    observe::{Event, News},
+    observe::{Event, Observation},
     plan::Evacuation,
 };
 
@@ -28,7 +28,7 @@ impl Executor {
     pub(super) async fn evict(&self, host: &str, node: String, pods: Vec<Pod>) -> Outcome {
         let evict = |pod: Pod| async move {
             if !self.election.leads() {
-                return Err(Setback::Stale);
+                return Err(EffectError::Stale);
             }
             let why = self.cluster.evict(&pod, false).await.unwrap_or_else(|error| Some(error.to_string()));
             Ok(why.map(|why| (pod.path(), why)))
@@ -38,18 +38,19 @@ impl Executor {
             self.report(Event::PodsChanged { node });
         }
         let refusals = results.into_iter().filter_map(Result::transpose).collect::<Outcome<_>>()?;
-        self.learn(host, News::Evicted(refusals));
+        self.learn(host, Observation::Evicted(refusals));
         Ok(())
     }
 
     pub(super) async fn evacuate(
         &self,
-        Evacuation { node, premises, until, marked, pods, .. }: Evacuation,
+        Evacuation { node, preconditions, until, marked, pods, .. }: Evacuation,
     ) -> Outcome {
-        let may_write =
-            || if self.clock.now() < until && self.election.leads() { Ok(()) } else { Err(Setback::Stale) };
+        let may_write = || {
+            if self.clock.now() < until && self.election.leads() { Ok(()) } else { Err(EffectError::Stale) }
+        };
         let deadline = Instant::now() + self.clock.real_time_until(until);
-        self.confirm(&premises).await?;
+        self.confirm(&preconditions).await?;
         if let Some(marked) = marked {
             may_write()?;
             self.written(&node, no_later_than(deadline, self.cluster.mark(&marked)).await).await?;

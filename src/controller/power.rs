@@ -5,14 +5,14 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use super::{
-    execute::{Executor, Outcome, Setback},
+    execute::{EffectError, Executor, Outcome},
     metrics::Call,
 };
 use crate::{
     bmc::Bmc,
     model::{BmcFault, FaultKind, Host, Identity, InstallMethod, Purpose, Reading, elapsed},
-    observe::{News, Seen, Sent},
-    plan::{InstallOrder, Order, SEND_WITHIN, Target},
+    observe::{Observation, Seen, Sent},
+    plan::{InstallCommand, PowerCommand, SEND_WITHIN, Target},
 };
 
 /// How often the cluster is read again while an installer is being armed.
@@ -40,7 +40,7 @@ impl Executor {
             tracing::debug!(host = target.host, "{fault}");
         }
         let reading = Seen { at, value: result.map(Box::new) };
-        self.learn(&target.host, News::Read { epoch: target.epoch, purpose, reading });
+        self.learn(&target.host, Observation::Read { epoch: target.epoch, purpose, reading });
     }
 
     /// Makes `read`, and reports the answer or the fault.
@@ -51,7 +51,7 @@ impl Executor {
         read: impl Future<Output = Result<Reading, BmcFault>>,
     ) -> Option<Reading> {
         let at = self.clock.now();
-        let result = self.bmcs.metrics.tallies.time(bmc, Call::Read, read).await;
+        let result = self.bmcs.metrics.counters.time(bmc, Call::Read, read).await;
         self.report_reading(target, purpose, at, result.clone());
         result.ok()
     }
@@ -67,24 +67,24 @@ impl Executor {
             Ok(bmc) => bmc.event_log().await,
             Err(_) => Vec::new(),
         };
-        self.learn(&target.host, News::EventLog { action, entries });
+        self.learn(&target.host, Observation::EventLog { action, entries });
     }
 
     /// Checks the machine, checks the cluster, stores the intent, and only then sends, once.
-    pub(super) async fn power(&self, order: &Order) -> Outcome {
+    pub(super) async fn power(&self, order: &PowerCommand) -> Outcome {
         let (target, purpose) = (&order.target, order.purpose());
-        let bmc = self.open(target, purpose).await.ok_or(Setback::Stale)?;
+        let bmc = self.open(target, purpose).await.ok_or(EffectError::Stale)?;
         let turn = bmc.reserve().await;
         let reading = self.observe((target, &bmc), purpose, turn.read(purpose)).await;
-        reading.filter(|reading| order.accepts(reading)).ok_or(Setback::Stale)?;
-        if order.stored.is_some() || order.premises.host.is_some() {
-            self.confirm(&order.premises).await?;
+        reading.filter(|reading| order.accepts(reading)).ok_or(EffectError::Stale)?;
+        if order.stored.is_some() || order.preconditions.host.is_some() {
+            self.confirm(&order.preconditions).await?;
         }
         let intended = self.clock.now();
         let mut may_send = true;
         if let Some((host, status, notice)) = order.intend(intended) {
             self.write_status::<Host>(&host, &status).await?;
-            self.notices.about_host(&host, vec![notice]);
+            self.publisher.about_host(&host, vec![notice]);
             may_send = self.election.leads() && elapsed(intended, self.clock.now()) < SEND_WITHIN;
         } else {
             tracing::warn!(
@@ -93,7 +93,7 @@ impl Executor {
             );
         }
         let result = match may_send {
-            true => self.bmcs.metrics.tallies.time(&bmc, Call::Command, turn.send(order.command)).await,
+            true => self.bmcs.metrics.counters.time(&bmc, Call::Command, turn.send(order.command)).await,
             false => Err(BmcFault::new(
                 FaultKind::Busy(None),
                 "it was not sent, as storing its intent took too long",
@@ -103,27 +103,27 @@ impl Executor {
             tracing::warn!(host = target.host, command = ?order.command, "{fault}");
         }
         let sent = Sent { command: order.command, action: order.action.clone(), intended, result };
-        self.learn(&target.host, News::Sent(sent));
+        self.learn(&target.host, Observation::Sent(sent));
         Ok(())
     }
 
     /// Checks the machine and the cluster, and arms the installer for as long as the cluster agrees.
-    pub(super) async fn arm_installer(&self, order: &InstallOrder) -> Outcome {
+    pub(super) async fn arm_installer(&self, order: &InstallCommand) -> Outcome {
         let target = &order.target;
-        let bmc = self.open(target, Purpose::Power).await.ok_or(Setback::Stale)?;
+        let bmc = self.open(target, Purpose::Power).await.ok_or(EffectError::Stale)?;
         let turn = bmc.reserve().await;
         let reading = self.observe((target, &bmc), Purpose::Power, turn.read_by_primary()).await;
-        reading.filter(|reading| order.accepts(reading)).ok_or(Setback::Stale)?;
-        self.confirm(&order.premises).await?;
+        reading.filter(|reading| order.accepts(reading)).ok_or(EffectError::Stale)?;
+        self.confirm(&order.preconditions).await?;
         if self.clock.now() >= order.begin_by {
-            return Err(Setback::Stale);
+            return Err(EffectError::Stale);
         }
         let interruption = async {
             loop {
                 self.clock.sleep(CONFIRM_PACE).await;
                 if self.clock.now() >= order.end_by {
                     break "the BMC took too long";
-                } else if self.confirm(&order.premises).await.is_err() {
+                } else if self.confirm(&order.preconditions).await.is_err() {
                     break "it was stopped, as the host, its policy or its action changed or could not be read";
                 }
             }
@@ -132,7 +132,7 @@ impl Executor {
             result = turn.arm_installer(&order.approval) => result.map(|()| true),
             why = interruption => Err(BmcFault::new(FaultKind::OutcomeUnknown, why)),
         };
-        self.learn(&target.host, News::Installer(result));
+        self.learn(&target.host, Observation::Installer(result));
         Ok(())
     }
 
@@ -145,6 +145,6 @@ impl Executor {
             }
             turn.clear_installer(method).await
         };
-        self.learn(&target.host, News::Installer(clear.await.map(|()| false)));
+        self.learn(&target.host, Observation::Installer(clear.await.map(|()| false)));
     }
 }

@@ -34,7 +34,7 @@ impl Warnings {
             let key = (warning.about.uid.clone(), warning.is_unstored);
             let told = before.get(&key).copied().filter(|at| elapsed(*at, now) < REPEAT_EVERY);
             if told.is_none() {
-                executor.notices.warn(warning);
+                executor.publisher.warn(warning);
             }
             self.told.insert(key, told.unwrap_or(now));
         }

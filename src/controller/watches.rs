@@ -5,7 +5,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use futures::StreamExt;
 use tokio::{runtime::Handle, task::JoinSet, time::Instant};
 
-use super::{Events, Lookouts, Settings, bmcs::Bmcs, health::Health};
+use super::{Events, Runtimes, Settings, bmcs::Bmcs, health::Health};
 use crate::{
     clock::Clock,
     cluster::{Cluster, Kind, Secret, Watched},
@@ -50,8 +50,8 @@ pub(super) fn start(
     parts.spawn(all().follow(None, None, |policy: &Policy| &policy.meta.name, Event::Policy));
     parts.spawn(all().follow(None, None, |action: &Action| &action.meta.name, Event::Action));
     parts.spawn(all().follow(None, None, |request: &Remediation| &request.meta.name, Event::Remediation));
-    let lookout = settings.lookouts.as_ref().and_then(Lookouts::for_heartbeats);
-    let (runtime, cluster) = lookout.unwrap_or_else(|| (Handle::current(), cluster.clone()));
+    let runtime = settings.runtimes.as_ref().and_then(Runtimes::for_heartbeats);
+    let (runtime, cluster) = runtime.unwrap_or_else(|| (Handle::current(), cluster.clone()));
     let (leases, namespace) = (Watcher { cluster, ..all() }, Some(names::NODE_LEASES.into()));
     let leases = leases.follow(namespace, Some(LEASES_QUIET), |lease: &NodeLease| &lease.node, Event::Lease);
     parts.spawn_on(leases, &runtime);

@@ -2,12 +2,12 @@
 
 mod action;
 mod address;
-mod amount;
 mod approval;
 mod bmc;
 mod duration;
 mod host;
 mod identity;
+mod int_or_percent;
 mod marks;
 pub mod names;
 mod node;
@@ -25,12 +25,12 @@ mod window;
 
 pub use action::*;
 pub use address::*;
-pub use amount::*;
 pub use approval::*;
 pub use bmc::*;
 pub use duration::*;
 pub use host::*;
 pub use identity::*;
+pub use int_or_percent::*;
 pub use marks::*;
 pub use node::*;
 pub use object::*;

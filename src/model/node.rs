@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{MachineId, Meta, Truth, names};
+use super::{ConditionStatus, MachineId, Meta, names};
 
 /// A Kubernetes Node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub struct Node {
     /// Where its kubelet listens.
     pub kubelet: Option<SocketAddr>,
     /// Its conditions, by type.
-    pub conditions: Vec<(Box<str>, Truth)>,
+    pub conditions: Vec<(Box<str>, ConditionStatus)>,
     /// Its kubelet says that it is shutting down.
     pub shutting_down: bool,
     /// It is cordoned.
@@ -54,13 +54,13 @@ pub struct Taint {
 
 impl Node {
     /// The status of its Ready condition.
-    pub fn ready(&self) -> Option<Truth> {
+    pub fn ready(&self) -> Option<ConditionStatus> {
         self.conditions.iter().find(|(kind, _)| &**kind == "Ready").map(|(_, status)| *status)
     }
 
     /// Whether it is Ready.
     pub fn is_ready(&self) -> bool {
-        self.ready() == Some(Truth::True)
+        self.ready() == Some(ConditionStatus::True)
     }
 
     /// Where its kubelet may be probed: its first address, then on a dual-stack node the first of the other family.

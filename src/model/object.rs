@@ -4,13 +4,13 @@ use jiff::Timestamp;
 
 /// Labels or annotations, sorted and packed. A fleet has thousands of them, and each plan reads them.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Tags {
+pub struct StringMap {
     text: Box<str>,
     /// Where each key starts, where its value starts, and where that ends.
     bounds: Box<[[u32; 3]]>,
 }
 
-impl Tags {
+impl StringMap {
     fn pair(&self, bounds: &[u32; 3]) -> (&str, &str) {
         let [key, value, end] = bounds.map(|at| at as usize);
         (&self.text[key..value], &self.text[value..end])
@@ -38,7 +38,7 @@ impl Tags {
     }
 }
 
-impl<S: AsRef<str> + Ord> FromIterator<(S, S)> for Tags {
+impl<S: AsRef<str> + Ord> FromIterator<(S, S)> for StringMap {
     fn from_iter<I: IntoIterator<Item = (S, S)>>(pairs: I) -> Self {
         let (mut pairs, mut text) = (Vec::from_iter(pairs), String::new());
         pairs.sort_unstable();
@@ -52,7 +52,7 @@ impl<S: AsRef<str> + Ord> FromIterator<(S, S)> for Tags {
     }
 }
 
-impl std::fmt::Debug for Tags {
+impl std::fmt::Debug for StringMap {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_map().entries(self.iter()).finish()
     }
@@ -72,9 +72,9 @@ pub struct Meta {
     /// When its deletion was asked for.
     pub deleted: Option<Timestamp>,
     /// Its labels.
-    pub labels: Tags,
+    pub labels: StringMap,
     /// The annotations that we read.
-    pub annotations: Tags,
+    pub annotations: StringMap,
     /// Its finalizers.
     pub finalizers: Vec<String>,
 }
@@ -115,7 +115,7 @@ mod tests {
 
     #[test]
     fn tags_keep_keys_and_values_apart_whatever_they_hold() {
-        let mut tags = Tags::from_iter([("ab", "c"), ("a", "bc"), ("é", ""), ("z", "\0a")]);
+        let mut tags = StringMap::from_iter([("ab", "c"), ("a", "bc"), ("é", ""), ("z", "\0a")]);
         assert_eq!(
             ["a", "ab", "é", "z", "bc", ""].map(|key| tags.get(key)),
             [Some("bc"), Some("c"), Some(""), Some("\0a"), None, None]

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Amount, Condition, Period, Selector, Stored, Waiting, Window, is_default};
+use super::{Condition, IntOrPercent, Period, Selector, Stored, Waiting, Window, is_default};
 
 /// A stored `PowerPolicy`.
 pub type Policy = Stored<PolicySpec, PolicyStatus>;
@@ -93,7 +93,7 @@ impl Default for Repair {
             |status| ConditionTrigger { kind: "Ready".into(), status, lasting: Period::secs(300) };
         Self {
             silent_for: Period::secs(120),
-            conditions: vec![not_ready(Truth::Unknown), not_ready(Truth::False)],
+            conditions: vec![not_ready(ConditionStatus::Unknown), not_ready(ConditionStatus::False)],
             taints: Vec::new(),
             flapping: None,
             never_joined_for: None,
@@ -112,7 +112,7 @@ impl Default for Repair {
 
 /// The status of a condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Truth {
+pub enum ConditionStatus {
     True,
     False,
     Unknown,
@@ -130,7 +130,7 @@ pub struct ConditionTrigger {
     #[schemars(length(min = 1, max = 316))]
     pub kind: String,
     /// "True", "False" (both in quotes) or Unknown.
-    pub status: Truth,
+    pub status: ConditionStatus,
     /// How long it must be seen to last.
     #[serde(rename = "for")]
     pub lasting: Period,
@@ -228,11 +228,11 @@ pub enum DrainFailure {
 #[serde(rename_all = "camelCase", default)]
 pub struct Limits {
     /// Hosts that may be unavailable when a working one is taken down. Rounded down, at least 1.
-    pub max_unavailable: Amount,
+    pub max_unavailable: IntOrPercent,
     /// More unhealthy hosts than this are a storm, which stops automatic power-offs. Rounded up.
-    pub max_unhealthy: Amount,
+    pub max_unhealthy: IntOrPercent,
     /// Different hosts turned off automatically in 24 hours. One more latches the policy. Rounded up.
-    pub hosts_per_day: Amount,
+    pub hosts_per_day: IntOrPercent,
     /// The label that names a host's failure domain. Losing most of one is a storm too.
     #[schemars(length(min = 1, max = 316))]
     pub failure_domain: String,
@@ -241,9 +241,9 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            max_unavailable: Amount::Count(1),
-            max_unhealthy: Amount::Percent(20),
-            hosts_per_day: Amount::Count(5),
+            max_unavailable: IntOrPercent::Count(1),
+            max_unhealthy: IntOrPercent::Percent(20),
+            hosts_per_day: IntOrPercent::Count(5),
             failure_domain: "topology.kubernetes.io/zone".into(),
         }
     }

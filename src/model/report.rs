@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Truth;
+use super::ConditionStatus;
 
 /// The host condition that says whether it could be fenced now.
 pub const ARMED: &str = "Armed";
@@ -25,7 +25,7 @@ pub struct Condition {
     #[serde(rename = "type")]
     pub kind: String,
     /// True, False or Unknown.
-    pub status: Truth,
+    pub status: ConditionStatus,
     /// Why, in a word.
     pub reason: String,
     /// Why, in a sentence.

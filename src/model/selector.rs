@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Tags, is_default, printable};
+use super::{StringMap, is_default, printable};
 
 /// Selects by label. An empty selector selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -54,9 +54,9 @@ pub enum Operator {
 #[derive(Clone, Copy, Debug)]
 pub struct Labels<'a> {
     /// The host's own.
-    pub host: &'a Tags,
+    pub host: &'a StringMap,
     /// Its Node's.
-    pub node: Option<&'a Tags>,
+    pub node: Option<&'a StringMap>,
 }
 
 impl<'a> Labels<'a> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Table;
-use crate::model::{Action, ActionSpec, ActionStatus, Entry, Milestone, Phase, Tags, elapsed, names};
+use crate::model::{Action, ActionSpec, ActionStatus, Entry, Milestone, Phase, StringMap, elapsed, names};
 
 /// The hardware's event log can still be added to a record that finished a moment ago.
 const STAYS_WHOLE: Duration = Duration::from_secs(600);
@@ -41,7 +41,7 @@ fn abridge(action: &mut Action) -> bool {
     let timed = status.timeline.iter().filter(is_timed);
     let mut timeline = Vec::from_iter(timed.map(|entry| Entry { message: String::new(), ..*entry }));
     timeline.shrink_to_fit();
-    (meta.labels, meta.annotations) = (Tags::default(), Tags::default());
+    (meta.labels, meta.annotations) = (StringMap::default(), StringMap::default());
     *spec = ActionSpec { host: std::mem::take(&mut spec.host), ..ActionSpec::default() };
     *status = ActionStatus { phase: status.phase, timeline, ..ActionStatus::default() };
     true

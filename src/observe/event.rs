@@ -73,7 +73,7 @@ pub enum Event {
         /// The host.
         host: String,
         /// What.
-        news: News,
+        news: Observation,
     },
 }
 
@@ -118,7 +118,7 @@ pub enum Reply {
 
 /// Something learned about one host.
 #[derive(Clone, Debug)]
-pub enum News {
+pub enum Observation {
     /// Its BMC was read.
     Read {
         /// The [`super::HostNotes::epoch`] of the settings that were used.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{News, Owners, Seen, Sent};
+use super::{Observation, Owners, Seen, Sent};
 use crate::model::{
     BmcFault, FaultKind, Host, HostSpec, Identity, Metal3Mode, NextBoot, Power, Purpose, Reading, digest,
     elapsed, later, names,
@@ -163,34 +163,34 @@ impl HostNotes {
         self.bmc.fault.take_if(|fault| fault.kind == FaultKind::LoginRefused);
     }
 
-    pub(super) fn learn(&mut self, news: News, now: Timestamp) -> bool {
+    pub(super) fn learn(&mut self, news: Observation, now: Timestamp) -> bool {
         fn seen<T>(value: T, at: Timestamp) -> Option<Seen<T>> {
             Some(Seen { at, value })
         }
         let work = &mut self.work;
         match news {
-            News::Read { epoch, purpose, reading } => {
+            Observation::Read { epoch, purpose, reading } => {
                 return epoch != self.epoch || self.bmc.see(purpose, reading, now);
             }
-            News::Owners(owners) => {
+            Observation::Owners(owners) => {
                 let changed = self.owners.as_ref().is_none_or(|last| last.value != owners);
                 self.owners = seen(owners, now);
                 return changed;
             }
-            News::Sent(sent) => {
+            Observation::Sent(sent) => {
                 // Readings from before a command say nothing about what it did.
                 (self.bmc.off_since, self.bmc.next_boot) = (None, None);
                 self.bmc.offs.clear();
                 work.get_or_insert_default().sent = seen(sent, now);
             }
-            News::Installer(result) => {
+            Observation::Installer(result) => {
                 self.bmc.next_boot = None;
                 work.get_or_insert_default().installer = seen(result, now);
             }
-            News::Evicted(refusals) => work.get_or_insert_default().refusals = seen(refusals, now),
-            News::Volumes(volumes) => work.get_or_insert_default().volumes = Some(volumes),
-            News::Metal3(mode) => work.get_or_insert_default().metal3 = seen(mode, now),
-            News::EventLog { action, entries } => {
+            Observation::Evicted(refusals) => work.get_or_insert_default().refusals = seen(refusals, now),
+            Observation::Volumes(volumes) => work.get_or_insert_default().volumes = Some(volumes),
+            Observation::Metal3(mode) => work.get_or_insert_default().metal3 = seen(mode, now),
+            Observation::EventLog { action, entries } => {
                 work.get_or_insert_default().event_log = Some((action, entries))
             }
         }

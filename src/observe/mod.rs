@@ -3,21 +3,21 @@
 //! Whatever happens in the cluster is timed by when we saw it, never by another machine's clock.
 
 mod action;
+mod connectivity;
 mod event;
 mod host;
 mod node;
-mod sight;
 mod table;
 mod tasks;
 
 use std::{collections::HashMap, time::Duration};
 
 pub use action::ActionNotes;
+pub use connectivity::*;
 pub use event::*;
 pub use host::*;
 use jiff::Timestamp;
 pub use node::*;
-pub use sight::*;
 pub use table::*;
 pub use tasks::*;
 
@@ -61,7 +61,7 @@ pub struct Snapshot {
     /// Whether the guard is installed.
     pub guard: Option<Seen<bool>>,
     /// Whether we can see the cluster, and whether we lead.
-    pub sight: Sight,
+    pub connectivity: Connectivity,
     /// The effects in flight, and those that failed a moment ago.
     pub tasks: Tasks,
     /// The last effect that began to turn a host on, unless it came to nothing.
@@ -101,7 +101,7 @@ impl Snapshot {
         let was_synced = self.is_synced();
         let urgent = self.fold(event, now);
         if !was_synced && self.is_synced() {
-            self.sight.start_afresh(now);
+            self.connectivity.start_afresh(now);
         }
         urgent
     }
@@ -121,7 +121,7 @@ impl Snapshot {
                 self.pods.retain(|_, pods| elapsed(pods.at, now) < KEEP_PODS + self.pod_list_time);
                 self.tasks.forget_old_failures(now);
                 action::abridge_old(&mut self.actions, now);
-                return self.sight.contact(contact, now);
+                return self.connectivity.contact(contact, now);
             }
             Event::Nonce(nonce) => {
                 (self.nonce, self.last_plan, self.this_plan) = (nonce, self.this_plan, now)

@@ -72,7 +72,7 @@ pub enum Ending {
 #[derive(Debug, Default)]
 struct State {
     running: bool,
-    setbacks: u32,
+    failures: u32,
     retry: Timestamp,
     /// Since when no status could be written, and the last error.
     unstored: Option<Seen<String>>,
@@ -127,8 +127,8 @@ impl Tasks {
             Ending::Failed(_) => AFTER_FAILURE,
         };
         let state = self.0.entry(task).or_default();
-        let retry = later(now, pause * (1 << state.setbacks.min(3)));
-        (state.running, state.setbacks, state.retry) = (false, state.setbacks.saturating_add(1), retry);
+        let retry = later(now, pause * (1 << state.failures.min(3)));
+        (state.running, state.failures, state.retry) = (false, state.failures.saturating_add(1), retry);
         if let Ending::Failed(error) = ending
             && error.starts_with(STATUS_NOT_WRITTEN)
         {

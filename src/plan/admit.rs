@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Effect, Premises, arm,
+    Effect, Preconditions, arm,
     blockers::{self, Stage, Want, blockers},
     limits::Limits,
     need::{self, Need},
@@ -13,8 +13,8 @@ use super::{
     turn::Turn,
 };
 use crate::model::{
-    ARMED, Action, ActionSpec, ActionType, Cause, Grant, Milestone, Mode, Phase, Reason, Running, Step,
-    Truth, Waiting, digest, names,
+    ARMED, Action, ActionSpec, ActionType, Cause, ConditionStatus, Grant, Milestone, Mode, Phase, Reason,
+    Running, Step, Waiting, digest, names,
 };
 use crate::observe::{Lane, Task};
 
@@ -160,7 +160,7 @@ fn hopeless(turn: &Turn<'_>, request: &ActionRow, waits: &[Waiting]) -> Option<S
         return Some("its BMC can only reset the machine; ask for a Reboot".into());
     }
     let (bmc, trust) = (&turn.case.notes.bmc, &turn.trust);
-    let unarmed = turn.status.condition(ARMED).filter(|armed| armed.status != Truth::True);
+    let unarmed = turn.status.condition(ARMED).filter(|armed| armed.status != ConditionStatus::True);
     // Timed from the trouble's start, since a request may have queued for hours before it.
     let has_lasted = |wait: &Waiting| {
         let since = match [&trust.unusable, &trust.unidentified].iter().any(|own| own.as_ref() == Some(wait))
@@ -292,10 +292,10 @@ fn start<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>, action: &Action, gran
     let why = spec.reason.as_deref().unwrap_or("a person asked");
     turn.log(&mut run, Milestone::Started, format!("going to {}: {why}", want.describe()));
     turn.status.action = Some(Box::new(run));
-    turn.admits = Some(Premises {
+    turn.admits = Some(Preconditions {
         policy: case.policy().map(|policy| (&policy.meta).into()),
         action: Some((&action.meta).into()),
-        ..Premises::default()
+        ..Preconditions::default()
     });
 }
 
@@ -315,7 +315,7 @@ mod tests {
 
     /// A host whose BMC is being read, and a request to reboot it.
     fn asked_to_reboot(index: usize, cordoned: bool) -> [Event; 3] {
-        let (meta, conditions) = (meta(index), vec![("Ready".into(), Truth::True)]);
+        let (meta, conditions) = (meta(index), vec![("Ready".into(), ConditionStatus::True)]);
         let stamp = [(names::FIRST_UID, &*meta.uid)].into_iter().collect();
         let action = Action {
             meta: Meta { annotations: stamp, ..meta.clone() },

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use jiff::Timestamp;
 
-use super::{InstallOrder, Order};
+use super::{InstallCommand, PowerCommand};
 use crate::{
     model::{
         ActionSpec, ActionStatus, Arming, Command, HostSpec, HostStatus, Identity, InstallMethod, MachineId,
@@ -49,9 +49,9 @@ pub enum Effect {
     /// Let a dead node's workloads go.
     Evacuate(Box<Evacuation>),
     /// Send a power command.
-    Power(Box<Order>),
+    Power(Box<PowerCommand>),
     /// Make the next boot of this machine start its installer.
-    ArmInstaller(Box<InstallOrder>),
+    ArmInstaller(Box<InstallCommand>),
     /// Undo that, on this machine.
     ClearInstaller(Box<Target>, Box<Identity>, InstallMethod),
     /// For this host, put our annotation on its Metal3 host, or take it off.
@@ -118,13 +118,13 @@ pub struct Target {
 
 /// What is read again before acting, since a watch can stall without a sign.
 #[derive(Clone, Debug, Default)]
-pub struct Premises {
+pub struct Preconditions {
     /// The host, where the effect does not write it.
     pub host: Option<Version>,
     /// The policy.
     pub policy: Option<Version>,
     /// The action.
-    pub action: Option<ActionPremise>,
+    pub action: Option<ActionPrecondition>,
     /// The Node, which must keep its boot ID, conditions and cordon.
     pub node: Option<Box<Node>>,
     /// The renew time of that Node's Lease, which must not have moved. Empty if it has none.
@@ -133,20 +133,20 @@ pub struct Premises {
 
 /// What must still be so of an action.
 #[derive(Clone, Debug)]
-pub enum ActionPremise {
+pub enum ActionPrecondition {
     /// It is about to start, and must be as it was.
     Unchanged(Version),
     /// It is running, so its status changes, but it must not have been deleted.
     NotDeleted(Version),
 }
 
-impl From<&Meta> for ActionPremise {
+impl From<&Meta> for ActionPrecondition {
     fn from(meta: &Meta) -> Self {
         Self::Unchanged(meta.into())
     }
 }
 
-impl ActionPremise {
+impl ActionPrecondition {
     /// The action's name.
     pub fn name(&self) -> &str {
         let (Self::Unchanged(action) | Self::NotDeleted(action)) = self;
@@ -162,7 +162,7 @@ impl ActionPremise {
     }
 }
 
-impl Premises {
+impl Preconditions {
     /// Whether `fresh` is the Node as the plan saw it, in all that matters.
     pub fn node_is_unmoved(&self, fresh: &Node) -> bool {
         self.node.as_deref().is_none_or(|node| {
@@ -180,7 +180,7 @@ pub struct Store {
     /// The new status.
     pub status: HostStatus,
     /// What must still be so.
-    pub premises: Premises,
+    pub preconditions: Preconditions,
     /// It starts an action.
     pub admits: bool,
     /// What to announce once it is written.
@@ -195,7 +195,7 @@ pub struct Evacuation {
     /// Its Node.
     pub node: String,
     /// What must still be so.
-    pub premises: Premises,
+    pub preconditions: Preconditions,
     /// The proof is too old after this, and nothing more is written.
     pub until: Timestamp,
     /// The Node with the taint, if it lacks it.

@@ -237,7 +237,7 @@ fn login(turn: &mut Turn<'_>) {
     }
     let basis = login_basis(turn);
     // A read from before our tenure may only seem later, by another replica's clock.
-    let works = bmc.fault.is_none() && bmc.asked >= Some(time.tenure);
+    let works = bmc.fault.is_none() && bmc.asked >= Some(time.leader_since);
     let own = &mut turn.status.login_refused;
     own.take_if(|own| own.basis != basis || (works && bmc.asked > Some(own.at)));
     if let Some(at) = refused
@@ -273,7 +273,7 @@ fn probe(turn: &mut Turn<'_>) {
 mod tests {
     use crate::{
         model::{Host, Node, NodeLease, Power, Purpose, Reading},
-        observe::{Change, Event, News, Seen},
+        observe::{Change, Event, Observation, Seen},
         plan::{
             Effect,
             fixture::{NOW, leader_of, meta},
@@ -290,7 +290,7 @@ mod tests {
         let lease = NodeLease { node: meta(0).name, version: 1, renewed: "now".into(), duration: secs(40) };
         let reading =
             Seen { at: NOW, value: Ok(Box::new(Reading { power: Power::On, ..Reading::default() })) };
-        let news = News::Read { epoch: 0, purpose: Purpose::Enrol, reading };
+        let news = Observation::Read { epoch: 0, purpose: Purpose::Enrol, reading };
         snapshot.apply(Event::Lease(Change::Seen(Box::new(lease))), NOW);
         snapshot.apply(Event::Learned { host: meta(0).name, news }, NOW);
 

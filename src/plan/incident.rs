@@ -4,7 +4,9 @@
 use std::time::Duration;
 
 use super::{proof, time::secs, turn::Turn};
-use crate::model::{HostState, Milestone, OffBy, Power, Reason, Settling, Truth, go_style, names, some_of};
+use crate::model::{
+    ConditionStatus, HostState, Milestone, OffBy, Power, Reason, Settling, go_style, names, some_of,
+};
 
 /// A machine that was back before its Node turned Unknown posts its new boot ID this soon after its first heartbeat.
 const BOOT_ID_LAG: Duration = secs(30);
@@ -43,7 +45,7 @@ impl Turn<'_> {
     /// Whether a heartbeating kubelet has posted its boot ID. That ends an Unknown Ready condition,
     /// and after a start it comes later than the first heartbeat.
     pub(super) fn knows_boot_id(&self) -> bool {
-        self.case.node().is_some_and(|node| node.ready() != Some(Truth::Unknown))
+        self.case.node().is_some_and(|node| node.ready() != Some(ConditionStatus::Unknown))
             && self.time.passed(self.case.life.steady_since, BOOT_ID_LAG)
     }
 

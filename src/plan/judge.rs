@@ -9,7 +9,7 @@ use super::{
     time::{Time, secs},
 };
 use crate::{
-    model::{Cause, HostStatus, Power, Remediation, Repair, Truth, go_style, later},
+    model::{Cause, ConditionStatus, HostStatus, Power, Remediation, Repair, go_style, later},
     observe::{Heartbeats, Reply, Row, USUAL_LEASE, overdue_after},
 };
 
@@ -58,7 +58,7 @@ impl Life {
     pub(super) fn of(node: &NodeRow, beats: Option<&Heartbeats>, probed: Option<&str>, time: &Time) -> Self {
         let last = beats.and_then(|beats| beats.last);
         let lease = beats.map_or(USUAL_LEASE, |beats| beats.lease.duration);
-        let quiet_since = last.max(node.notes.rebooted).unwrap_or(node.first_seen).max(time.sight);
+        let quiet_since = last.max(node.notes.rebooted).unwrap_or(node.first_seen).max(time.connected_since);
         let counts = node.object.probed_address(probed).is_some();
         let last_sign = node.notes.answered.filter(|_| counts).map_or(quiet_since, |at| at.max(quiet_since));
         let port = match &node.notes.probe {
@@ -75,7 +75,7 @@ impl Life {
         };
         Self {
             beating: last.is_some_and(|last| !time.passed(last, overdue_after(lease))),
-            steady: beats.and_then(|beats| beats.surely_after(time.sight)).is_some(),
+            steady: beats.and_then(|beats| beats.surely_after(time.connected_since)).is_some(),
             overdue: time.passed(quiet_since, overdue_after(lease)),
             expired: time.passed(quiet_since, lease),
             many_are_late: false,
@@ -122,7 +122,7 @@ impl Life {
         self.overdue
             && match self.port {
                 Port::Silent => true,
-                Port::Uncounted => node.object.ready() == Some(Truth::Unknown),
+                Port::Uncounted => node.object.ready() == Some(ConditionStatus::Unknown),
                 Port::Unasked | Port::Answers => false,
             }
     }
@@ -139,7 +139,7 @@ pub(super) struct Symptom {
 
 impl Symptom {
     fn new(cause: Cause, what: String, since: Timestamp, lasting: Duration, time: &Time) -> Self {
-        Self { cause, what, lasting, has_lasted: time.passed(since.max(time.sight), lasting) }
+        Self { cause, what, lasting, has_lasted: time.passed(since.max(time.connected_since), lasting) }
     }
 
     /// A host that was armed once, has power, and has no Node.
@@ -160,8 +160,9 @@ impl Symptom {
     ) -> Option<Self> {
         let conditions = node.object.conditions.iter().zip(&node.notes.conditions_since);
         // Kubernetes takes a moment to notice that a node is back.
-        let conditions = conditions
-            .filter(|((kind, status), _)| !(life.beating && &**kind == "Ready" && *status == Truth::Unknown));
+        let conditions = conditions.filter(|((kind, status), _)| {
+            !(life.beating && &**kind == "Ready" && *status == ConditionStatus::Unknown)
+        });
         let conditions = conditions.flat_map(|((kind, status), since)| {
             let triggers = repair
                 .conditions

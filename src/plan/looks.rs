@@ -112,7 +112,7 @@ pub(super) fn routine_is_due(case: &Case<'_>, last: Option<Timestamp>, fleet: &F
     let round = ROUTINE * fleet.cases.len().div_ceil(CHECKS_IN_ROUTINE) as u32;
     let lot = BuildHasherDefault::<DefaultHasher>::default().hash_one(case.name());
     let moment = Duration::from_millis(lot % round.as_millis() as u64);
-    comes_round(moment, round, last.unwrap_or(fleet.time.tenure), fleet.time.now)
+    comes_round(moment, round, last.unwrap_or(fleet.time.leader_since), fleet.time.now)
 }
 
 /// A tenth of the time for which we have been waiting, within bounds.
@@ -330,7 +330,7 @@ fn event_log(turn: &Turn<'_>) -> Option<Effect> {
 mod tests {
     use super::*;
     use crate::{
-        model::{Arming, BmcSpec, Host, Truth},
+        model::{Arming, BmcSpec, ConditionStatus, Host},
         observe::{Change, Contact, Ending, Event, Lane, Probe, Snapshot, Task},
         plan::{
             fixture::{NOW, leader_of, meta},
@@ -346,7 +346,7 @@ mod tests {
         let mut snapshot = leader_of((0..count).flat_map(|index| {
             let mut host = Host { meta: meta(index), ..Host::default() };
             (host.spec.bmc, host.status.probed) = (Some(BmcSpec::default()), probed.map(Into::into));
-            let conditions = vec![("Ready".into(), Truth::True)];
+            let conditions = vec![("Ready".into(), ConditionStatus::True)];
             let node = Node { meta: meta(index), conditions, kubelet: PORT.parse().ok(), ..Node::default() };
             [Event::Host(Change::Listed(Box::new(host))), Event::Node(Change::Listed(Box::new(node)))]
         }));

@@ -10,6 +10,7 @@ mod arm;
 mod bind;
 mod blockers;
 mod chores;
+mod command;
 mod effect;
 mod facts;
 #[cfg(test)]
@@ -20,7 +21,6 @@ mod judge;
 mod limits;
 mod looks;
 mod need;
-mod order;
 mod policy;
 mod proof;
 mod protect;
@@ -40,9 +40,9 @@ mod warnings;
 
 use std::collections::BTreeSet;
 
+pub use command::*;
 pub use effect::*;
 use jiff::Timestamp;
-pub use order::*;
 pub use warnings::{Warning, warnings};
 
 use self::{
@@ -74,9 +74,9 @@ pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let mut hand_over = false;
     if snapshot.is_synced() {
         let fleet = Fleet::new(snapshot, &time);
-        if snapshot.sight.is_blind(now) {
+        if snapshot.connectivity.is_disconnected(now) {
             fleet.cases.iter().for_each(|case| rescue::without_api_server(&fleet, case, &mut effects));
-        } else if snapshot.sight.leads(now) {
+        } else if snapshot.connectivity.leads(now) {
             hand_over = lead(&fleet, &mut effects);
         } else {
             // A new leader must know that every probe was silent, and not only its own.

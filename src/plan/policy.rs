@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     model::{
-        MINUTE, Milestone, Policy, PolicySpec, Reason, Storm, Truth, Waiting, digest, elapsed, names,
-        printable,
+        ConditionStatus, MINUTE, Milestone, Policy, PolicySpec, Reason, Storm, Waiting, digest, elapsed,
+        names, printable,
     },
     observe::{USUAL_LEASE, overdue_after},
 };
@@ -26,7 +26,7 @@ pub(super) fn storm(policy: &Policy, raging: bool, time: &Time) -> Option<Storm>
     let storm = stored?;
     match storm.ended {
         // Just after an outage or a restart no node is overdue yet, which is no sign of calm.
-        None if !time.passed(time.sight, overdue_after(USUAL_LEASE)) => Some(storm),
+        None if !time.passed(time.connected_since, overdue_after(USUAL_LEASE)) => Some(storm),
         None => (elapsed(storm.since, time.now) > MINUTE).then_some(Storm { ended: Some(time.now), ..storm }),
         Some(ended) => (!time.watched(ended, policy.spec.repair.stable_for.0)).then_some(storm),
     }
@@ -100,9 +100,9 @@ fn status(fleet: &Fleet<'_>, policy: &Policy, group: Option<&Group<'_>>) -> Opti
         })
         .collect();
     for (kind, problem, (bad, bad_reason), (good, good_reason)) in [
-        ("Valid", &policy.invalid, (Truth::False, "InvalidSpec"), (Truth::True, "Valid")),
-        ("Storm", &storm, (Truth::True, "Storm"), (Truth::False, "Calm")),
-        ("Latched", &latch, (Truth::True, "RateLatched"), (Truth::False, "WithinRate")),
+        ("Valid", &policy.invalid, (ConditionStatus::False, "InvalidSpec"), (ConditionStatus::True, "Valid")),
+        ("Storm", &storm, (ConditionStatus::True, "Storm"), (ConditionStatus::False, "Calm")),
+        ("Latched", &latch, (ConditionStatus::True, "RateLatched"), (ConditionStatus::False, "WithinRate")),
     ] {
         let (truth, reason) = if problem.is_some() { (bad, bad_reason) } else { (good, good_reason) };
         set_condition(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Effect, fleet::Fleet, report::set_condition, time::secs, turn::Turn};
 use crate::{
-    model::{PROTECTED, Truth, names},
+    model::{ConditionStatus, PROTECTED, names},
     observe::Owners,
 };
 
@@ -48,23 +48,23 @@ pub(super) fn assess(turn: &mut Turn<'_>) {
             text = format!(
                 "its {owner} is in a cluster that we cannot see; install the guard there, and label it {label}=true"
             );
-            (Truth::Unknown, "MachineElsewhere", &*text)
+            (ConditionStatus::Unknown, "MachineElsewhere", &*text)
         }
         _ if !guard.value => (
-            Truth::False,
+            ConditionStatus::False,
             "GuardMissing",
             "the guard is missing, incomplete or outdated: kubectl apply -k deploy/guard/",
         ),
         (Some(Owners::Unlabelled(owner)), _) => {
             text = format!("its {owner} lacks the label {label}=true");
-            (Truth::False, "MachineUnlabelled", &*text)
+            (ConditionStatus::False, "MachineUnlabelled", &*text)
         }
-        (_, None) => (Truth::False, "NoNode", "it has no Node"),
+        (_, None) => (ConditionStatus::False, "NoNode", "it has no Node"),
         (_, Some(node)) if !node.meta.labels.is_true(label) => {
             text = format!("its Node is not labelled: kubectl label node {} {label}=true", node.meta.name);
-            (Truth::False, "NodeUnlabelled", &*text)
+            (ConditionStatus::False, "NodeUnlabelled", &*text)
         }
-        _ => (Truth::True, "Guarded", "the guard covers it"),
+        _ => (ConditionStatus::True, "Guarded", "the guard covers it"),
     };
     set_condition(&mut turn.status.conditions, PROTECTED, condition, turn.time.now);
 }

@@ -214,7 +214,7 @@ fn follow(fleet: &Fleet<'_>, row: &ActionRow) -> Option<Effect> {
         return record(action, ActionStatus { hardware_log, ..copy(case, run) });
     }
     let end = |phase, message: &str| Some(ended(action, phase, message, time.now));
-    let settled = || time.passed(row.first_seen.max(time.tenure), HOST_GRACE);
+    let settled = || time.passed(row.first_seen.max(time.leader_since), HOST_GRACE);
     match (first_uid(action), &action.invalid) {
         (None, _) => Some(Effect::Stamp((&action.meta).into())),
         (Some(uid), _) if uid != action.meta.uid => {
@@ -249,7 +249,7 @@ mod tests {
     use super::*;
     use crate::{
         model::{ActionSpec, Host, Meta},
-        observe::{Change, Contact, Event, News},
+        observe::{Change, Contact, Event, Observation},
         plan::{
             fixture::{NOW, leader_of, meta},
             plan,
@@ -284,7 +284,7 @@ mod tests {
         let versions =
             [Phase::Running, Phase::Succeeded].map(|phase| Event::Action(Change::Seen(action(7, phase))));
         let mut snapshot = leader_of(hosts(1).chain(versions));
-        let news = News::EventLog { action: "7".into(), entries: vec!["CPU 1 is too hot".into()] };
+        let news = Observation::EventLog { action: "7".into(), entries: vec!["CPU 1 is too hot".into()] };
         snapshot.apply(Event::Learned { host: meta(0).name, news }, NOW);
         for second in (0..620).step_by(2) {
             let written = plan_at(&mut snapshot, second).into_iter().find_map(|effect| match effect {

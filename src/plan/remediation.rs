@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Effect, fleet::Fleet, report::set_condition};
 use crate::{
-    model::{Cause, Remediation, Step, Truth, names},
+    model::{Cause, ConditionStatus, Remediation, Step, names},
     observe::{Row, Snapshot},
 };
 
@@ -73,7 +73,7 @@ pub(super) fn has_succeeded(remediation: &Remediation) -> bool {
         .status
         .conditions
         .iter()
-        .any(|condition| condition.kind == SUCCEEDED && condition.status == Truth::True)
+        .any(|condition| condition.kind == SUCCEEDED && condition.status == ConditionStatus::True)
 }
 
 pub(super) fn statuses<'a>(fleet: &'a Fleet<'a>) -> impl Iterator<Item = Effect> {
@@ -103,10 +103,10 @@ pub(super) fn statuses<'a>(fleet: &'a Fleet<'a>) -> impl Iterator<Item = Effect>
             (_, Some(wait)) => (format!("{:?}", wait.reason), wait.message.clone()),
             (_, None) => ("Working".into(), String::new()),
         };
-        let processing = if served { Truth::False } else { Truth::True };
+        let processing = if served { ConditionStatus::False } else { ConditionStatus::True };
         set_condition(&mut status.conditions, "Processing", (processing, &reason, &message), now);
         if served {
-            set_condition(&mut status.conditions, SUCCEEDED, (Truth::True, &reason, &message), now);
+            set_condition(&mut status.conditions, SUCCEEDED, (ConditionStatus::True, &reason, &message), now);
         }
         (status != row.object.status).then(|| Effect::StoreRemediation((&row.object.meta).into(), status))
     })

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{blockers, need, time::secs, turn::Turn};
-use crate::model::{ARMED, Condition, HELD, HostState, Milestone, Reason, Truth, printable};
+use crate::model::{ARMED, Condition, ConditionStatus, HELD, HostState, Milestone, Reason, printable};
 
 /// A write that keeps failing is tried again well within this.
 const SHOW_FAILURE: Duration = secs(20);
@@ -15,7 +15,7 @@ const SHOW_FAILURE: Duration = secs(20);
 pub(super) fn set_condition(
     conditions: &mut Vec<Condition>,
     kind: &str,
-    new: (Truth, &str, &str),
+    new: (ConditionStatus, &str, &str),
     now: Timestamp,
 ) {
     let (status, reason, message) = new;
@@ -40,12 +40,13 @@ pub(super) fn set_condition(
 pub(super) fn write(turn: &mut Turn<'_>) {
     let case = turn.case;
     let unarmed = turn.trust.unarmed().cloned();
-    let was_armed = case.host.status.condition(ARMED).is_some_and(|armed| armed.status == Truth::True);
+    let was_armed =
+        case.host.status.condition(ARMED).is_some_and(|armed| armed.status == ConditionStatus::True);
     match &unarmed {
         None => set_condition(
             &mut turn.status.conditions,
             ARMED,
-            (Truth::True, "Armed", "it could be fenced now"),
+            (ConditionStatus::True, "Armed", "it could be fenced now"),
             turn.time.now,
         ),
         Some(wait) => {
@@ -53,7 +54,7 @@ pub(super) fn write(turn: &mut Turn<'_>) {
             set_condition(
                 &mut turn.status.conditions,
                 ARMED,
-                (Truth::False, &reason, &wait.message),
+                (ConditionStatus::False, &reason, &wait.message),
                 turn.time.now,
             );
             if was_armed {
@@ -67,7 +68,7 @@ pub(super) fn write(turn: &mut Turn<'_>) {
         set_condition(
             &mut turn.status.conditions,
             HELD,
-            (Truth::True, "Held", "it gets no command"),
+            (ConditionStatus::True, "Held", "it gets no command"),
             turn.time.now,
         );
     } else {

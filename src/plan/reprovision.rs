@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::{Effect, admit, blockers::Want, report::set_condition, time::secs, turn::Turn};
 use crate::model::{
-    APPROVED, Action, ActionType, Approval, DAY, Grant, Installer, Milestone, Offer, Reason, Running, Truth,
-    Waiting, digest, later, names, printable, some_of,
+    APPROVED, Action, ActionType, Approval, ConditionStatus, DAY, Grant, Installer, Milestone, Offer, Reason,
+    Running, Waiting, digest, later, names, printable, some_of,
 };
 
 const RELIST: Duration = secs(30);
@@ -145,28 +145,34 @@ fn answer_annotation(turn: &mut Turn<'_>, void: Option<&str>) {
     let used = turn.status.used_token.as_ref().is_some_and(|used| *used == digest(&[value], 16));
     let installing = turn.status.action.as_ref().is_some_and(|run| run.kind == ActionType::Reprovision);
     let (truth, reason, why) = match (void, offer) {
-        _ if token.is_none() => {
-            (Truth::False, "OnNode", "it is on the Node, which a kubelet can write; only the host's counts")
+        _ if token.is_none() => (
+            ConditionStatus::False,
+            "OnNode",
+            "it is on the Node, which a kubelet can write; only the host's counts",
+        ),
+        (Some(why), _) => (ConditionStatus::False, "Void", why),
+        (_, Some(offer)) if offer.token == value => {
+            (ConditionStatus::True, "Approved", "it is the token on offer")
         }
-        (Some(why), _) => (Truth::False, "Void", why),
-        (_, Some(offer)) if offer.token == value => (Truth::True, "Approved", "it is the token on offer"),
-        _ if used && installing => (Truth::True, "InUse", "the reinstall is running"),
-        _ if used => (Truth::False, "Used", "it has been used, and works only once"),
+        _ if used && installing => (ConditionStatus::True, "InUse", "the reinstall is running"),
+        _ if used => (ConditionStatus::False, "Used", "it has been used, and works only once"),
         _ if said.is_some_and(|said| said.reason == "Void") => return,
-        (_, Some(_)) => (Truth::False, "WrongToken", "it is not the token on offer for this host"),
-        (_, None) => {
-            (Truth::False, "NoOffer", "no reinstall is on offer, and none can be approved in advance")
-        }
+        (_, Some(_)) => (ConditionStatus::False, "WrongToken", "it is not the token on offer for this host"),
+        (_, None) => (
+            ConditionStatus::False,
+            "NoOffer",
+            "no reinstall is on offer, and none can be approved in advance",
+        ),
     };
     let verdict = match (truth, reason) {
-        (Truth::True, _) => "accepted",
+        (ConditionStatus::True, _) => "accepted",
         (_, "Used") => "spent",
         _ => "refused",
     };
     let message = format!("{subject} is {verdict}: {why}");
     let is_news = said.is_none_or(|said| said.reason != reason && said.reason != "InUse");
     set_condition(&mut turn.status.conditions, APPROVED, (truth, reason, &message), turn.time.now);
-    if truth == Truth::False && is_news {
+    if truth == ConditionStatus::False && is_news {
         turn.announce(Milestone::ApprovalRefused, format!("the approval {message}"));
     }
 }
@@ -190,8 +196,8 @@ pub(super) fn grant(turn: &mut Turn<'_>, action: &Action) -> Result<Grant, Waiti
     let Some((token, installer)) = token(turn).zip(turn.case.host.spec.reprovision.as_deref()) else {
         return Err(checking);
     };
-    let settled =
-        turn.time.passed(turn.time.sight, AFTER_OUTAGE) && offer.node_healthy == turn.case.is_healthy();
+    let settled = turn.time.passed(turn.time.connected_since, AFTER_OUTAGE)
+        && offer.node_healthy == turn.case.is_healthy();
     let Some(volumes) = volumes(turn, turn.case.notes.approved, JUST_LISTED).filter(|_| settled) else {
         return Err(checking);
     };
@@ -226,7 +232,7 @@ pub(super) fn standing(turn: &mut Turn<'_>, run: &Running) -> Standing {
     let (Some(grant), Some(installer)) = (grant, turn.case.host.spec.reprovision.as_deref()) else {
         return Standing::Lapsed;
     };
-    let settled = turn.time.passed(turn.time.sight, AFTER_OUTAGE);
+    let settled = turn.time.passed(turn.time.connected_since, AFTER_OUTAGE);
     let Some(volumes) = volumes(turn, turn.time.afresh(run.since), JUST_LISTED).filter(|_| settled) else {
         return Standing::Checking;
     };

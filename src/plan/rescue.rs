@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::{
-    Effect, Order, Premises,
+    Effect, PowerCommand, Preconditions,
     blockers::{self, Want},
     facts,
     fleet::{Case, Fleet},
@@ -30,7 +30,7 @@ pub(super) fn without_api_server<'a>(fleet: &'a Fleet<'a>, case: &'a Case<'a>, e
     let Some((run, intent)) = left_off_by_us(case) else { return };
     if run.control_plane && !fleet.time.passed(intent.at, GIVE_UP) {
         let order = power_on(fleet, case, run, effects);
-        let is_lost = fleet.time.passed(fleet.snapshot.sight.last_contact(), API_SERVER_LOST);
+        let is_lost = fleet.time.passed(fleet.snapshot.connectivity.last_contact(), API_SERVER_LOST);
         effects.extend(order.filter(|_| is_lost).map(|order| Effect::Power(Box::new(order))));
     }
 }
@@ -58,9 +58,12 @@ pub(super) fn without_status<'a>(
     if let Some(order) = power_on(fleet, case, run, effects).filter(|_| limits.may_power_on(case)) {
         // A watch that has stalled could hide a hold.
         let (host, policy) = (&case.host.meta, case.policy().map(|policy| &policy.meta));
-        let premises =
-            Premises { host: Some(host.into()), policy: policy.map(Into::into), ..Premises::default() };
-        effects.push(Effect::Power(Box::new(Order { premises, ..order })));
+        let preconditions = Preconditions {
+            host: Some(host.into()),
+            policy: policy.map(Into::into),
+            ..Preconditions::default()
+        };
+        effects.push(Effect::Power(Box::new(PowerCommand { preconditions, ..order })));
     }
 }
 
@@ -82,7 +85,7 @@ fn power_on<'a>(
     case: &'a Case<'a>,
     run: &Running,
     effects: &mut Vec<Effect>,
-) -> Option<Order> {
+) -> Option<PowerCommand> {
     let (time, sent) = (fleet.time, case.notes.work().sent.as_ref()?);
     let mut turn = Turn::new(fleet, case);
     facts::absorb(&mut turn);
@@ -100,5 +103,5 @@ fn power_on<'a>(
         && blockers::installer(&mut turn, &[]).is_none();
     effects.extend(looks::read_bmc(&turn));
     let order = turn.order(run, Command::On).filter(|_| ready)?;
-    Some(Order { stored: None, premises: Premises::default(), ..order })
+    Some(PowerCommand { stored: None, preconditions: Preconditions::default(), ..order })
 }

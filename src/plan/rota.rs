@@ -21,7 +21,8 @@ const NEWS_LASTS: Duration = secs(3);
 pub(super) fn due<'a>(fleet: &'a Fleet<'a>) -> impl Iterator<Item = &'a Case<'a>> {
     let (snapshot, now, size) = (fleet.snapshot, fleet.time.now, fleet.cases.len());
     let news_since = snapshot.last_plan.saturating_sub(NEWS_LASTS).unwrap_or_default();
-    let mut shared_news = snapshot.policies.iter().map(|policy| policy.changed).chain([fleet.time.tenure]);
+    let mut shared_news =
+        snapshot.policies.iter().map(|policy| policy.changed).chain([fleet.time.leader_since]);
     let everybody = !fleet.time.is_large_fleet || shared_news.any(|at| at >= news_since);
     let writing = BTreeSet::from_iter(snapshot.tasks.unfinished_in(Lane::Host));
     let is_due = move |(place, case): &(usize, &Case<'_>)| {
@@ -58,7 +59,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        model::{Host, Meta, Node, NodeLease, Policy, Truth},
+        model::{ConditionStatus, Host, Meta, Node, NodeLease, Policy},
         observe::{Change, Contact, Ending, Event, Snapshot, Task},
         plan::{
             chores::BACKLOG,
@@ -81,7 +82,8 @@ mod tests {
     }
 
     fn node(index: usize, version: u64, cordoned: bool) -> Event {
-        let (meta, conditions) = (Meta { version, ..meta(index) }, vec![("Ready".into(), Truth::True)]);
+        let (meta, conditions) =
+            (Meta { version, ..meta(index) }, vec![("Ready".into(), ConditionStatus::True)]);
         Event::Node(Change::Seen(Box::new(Node { meta, conditions, cordoned, ..Node::default() })))
     }
 

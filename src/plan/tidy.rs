@@ -110,7 +110,7 @@ fn metal3(turn: &mut Turn<'_>) -> Option<Effect> {
     if !keeps_off {
         hold.wanted = Metal3Mode::Released;
     }
-    let written = case.notes.work().metal3.as_ref().filter(|written| written.at >= time.tenure);
+    let written = case.notes.work().metal3.as_ref().filter(|written| written.at >= time.leader_since);
     if written.is_none_or(|written| written.value != hold.wanted) {
         return Some(Effect::HoldMetal3(case.name().into(), hold.clone()));
     }
@@ -129,7 +129,7 @@ fn clear_installer(turn: &mut Turn<'_>) -> Option<Effect> {
     if in_use {
         return None;
     }
-    let last = turn.case.notes.work().installer.as_ref().filter(|last| last.at >= time.tenure);
+    let last = turn.case.notes.work().installer.as_ref().filter(|last| last.at >= time.leader_since);
     let (due, why) = match last.map(|last| (last.at, &last.value)) {
         Some((_, Ok(false))) => {
             turn.status.installer = None;

@@ -28,9 +28,9 @@ pub(super) fn comes_round(moment: Duration, round: Duration, last: Timestamp, no
 pub(super) struct Time {
     pub(super) now: Timestamp,
     /// Since when we have seen the cluster without a gap.
-    pub(super) sight: Timestamp,
+    pub(super) connected_since: Timestamp,
     /// Since when we have also led.
-    pub(super) tenure: Timestamp,
+    pub(super) leader_since: Timestamp,
     wake_at: Cell<Timestamp>,
     pub(super) is_large_fleet: bool,
 }
@@ -39,8 +39,8 @@ impl Time {
     pub(super) fn new(now: Timestamp, snapshot: &Snapshot) -> Self {
         Self {
             now,
-            sight: snapshot.sight.since,
-            tenure: snapshot.sight.tenure,
+            connected_since: snapshot.connectivity.since,
+            leader_since: snapshot.connectivity.leader_since,
             wake_at: Cell::new(later(now, TICK)),
             is_large_fleet: snapshot.hosts.iter().len() > BACKLOG,
         }
@@ -78,7 +78,7 @@ impl Time {
     }
 
     pub(super) fn afresh(&self, stored: Timestamp) -> Timestamp {
-        if stored > self.now { self.tenure } else { stored.max(self.tenure) }
+        if stored > self.now { self.leader_since } else { stored.max(self.leader_since) }
     }
 
     pub(super) fn age(&self, time: Timestamp) -> Duration {

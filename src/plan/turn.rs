@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{
-    Effect, Notice, Premises, Store, Target,
+    Effect, Notice, Preconditions, Store, Target,
     arm::Trust,
     fleet::{Case, Fleet},
     remedy::remedy,
@@ -28,7 +28,7 @@ pub(super) struct Turn<'a> {
     /// Reads, and writes to other objects, which need not wait for the status.
     pub(super) beside: Vec<Effect>,
     /// Set when the status starts an action: what must still be so.
-    pub(super) admits: Option<Premises>,
+    pub(super) admits: Option<Preconditions>,
     /// Something asked what the next boot would do, so that is kept fresh.
     pub(super) wants_next_boot: bool,
     /// The same for a firmware job.
@@ -144,7 +144,7 @@ impl<'a> Turn<'a> {
             host: (&self.case.host.meta).into(),
             status: self.status,
             admits: self.admits.is_some(),
-            premises: self.admits.unwrap_or_default(),
+            preconditions: self.admits.unwrap_or_default(),
             notices: self.notices,
         })));
     }

@@ -24,7 +24,7 @@ pub struct Warning {
 /// Every warning that holds now.
 pub fn warnings(snapshot: &Snapshot, now: Timestamp) -> Vec<Warning> {
     let mut all = Vec::new();
-    if snapshot.sight.leads(now) {
+    if snapshot.connectivity.leads(now) {
         all.extend(about(&snapshot.hosts, Lane::Host, "pbmh", snapshot, now));
         all.extend(about(&snapshot.policies, Lane::Policy, "powerpolicy", snapshot, now));
         all.extend(about(&snapshot.actions, Lane::Action, "poweraction", snapshot, now));

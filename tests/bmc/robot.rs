@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use powerhand::{
-    bmc::{Bmc, Connector, LOGIN_PAUSE, Way},
+    bmc::{Bmc, Connector, Endpoint, LOGIN_PAUSE},
     clock::Clock,
     mock::{Machine, MockBmc, ROBOT_ROOT_PASSWORD, RobotFault, RobotMock, RobotQuota, Write},
     model::{Capabilities, Command, FaultKind, InstallMethod, Power, Purpose},
@@ -21,7 +21,7 @@ struct Account {
 struct Server {
     machine: Machine,
     number: u64,
-    way: Way,
+    way: Endpoint,
     bmc: Bmc,
 }
 
@@ -36,7 +36,7 @@ impl Account {
         let mock = MockBmc::on_robot(&self.robot, machine.clone());
         let number = mock.robot().unwrap().1;
         faults.iter().for_each(|fault| self.robot.set_fault(number, *fault, true));
-        let way = Way { spec: mock.spec(), credentials: mock.credentials() };
+        let way = Endpoint { spec: mock.spec(), credentials: mock.credentials() };
         Server { machine, number, bmc: self.connector.open(way.clone().into()).unwrap(), way }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use powerhand::{
-    bmc::{Bmc, Connector, Way},
+    bmc::{Bmc, Connector, Endpoint},
     clock::Clock,
     mock::{
         Machine, MockBmc, Protocol, RedfishFault, RedfishOptions, RedfishServer, Write, fleet::eventually,
@@ -12,7 +12,7 @@ use powerhand::{
 };
 
 fn open(mock: &MockBmc, clock: Clock) -> Bmc {
-    let way = Way { spec: mock.spec(), credentials: mock.credentials() };
+    let way = Endpoint { spec: mock.spec(), credentials: mock.credentials() };
     Connector::new(clock, mock.robot_url()).open(way.into()).unwrap()
 }
 
@@ -70,7 +70,7 @@ async fn a_host_waits_for_another_s_login_and_not_for_its_whole_boot_check() {
     let server = mock.redfish().unwrap();
     let (connector, second) = (Connector::new(clock, None), server.add(Machine::new(clock)));
     let [first, second] = [mock.spec(), second]
-        .map(|spec| connector.open(Way { spec, credentials: mock.credentials() }.into()).unwrap());
+        .map(|spec| connector.open(Endpoint { spec, credentials: mock.credentials() }.into()).unwrap());
     mock.set_latency(Duration::from_secs(5));
 
     let (boot, power) = tokio::join!(first.read(Purpose::Boot), async {
@@ -95,7 +95,8 @@ async fn no_sequence_of_requests_has_a_tighter_limit_than_its_requests() {
         server.set_handshake_latency(Duration::from_secs(handshake));
         server.set_latency(Duration::from_secs(latency));
         let (connector, credentials) = (Connector::new(clock, None), server.credentials());
-        let open = move |spec| connector.open(Way { spec, credentials: credentials.clone() }.into()).unwrap();
+        let open =
+            move |spec| connector.open(Endpoint { spec, credentials: credentials.clone() }.into()).unwrap();
         (machine, server, open)
     };
     let redirects = async {

@@ -9,7 +9,7 @@ use powerhand::{
         fleet::{PASSWORD, eventually, manifest},
     },
     model::{
-        ARMED, HostState, Reason, Truth,
+        ARMED, ConditionStatus, HostState, Reason,
         names::{NAMESPACE, OUT_OF_SERVICE},
     },
 };
@@ -28,7 +28,8 @@ async fn until_unarmed(world: &World, host: &str, reason: Reason) -> String {
     let message = |world: &World| {
         let status = world.host(host);
         let armed = status.condition(ARMED).filter(|_| status.state == Some(HostState::Unarmed))?;
-        (armed.status == Truth::False && json!(reason) == armed.reason).then(|| armed.message.clone())
+        (armed.status == ConditionStatus::False && json!(reason) == armed.reason)
+            .then(|| armed.message.clone())
     };
     world.until_some(&format!("{host} is unarmed for {reason:?}"), message).await
 }

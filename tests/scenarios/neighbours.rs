@@ -16,7 +16,7 @@ use powerhand::{
         fleet::{PASSWORD, manifest},
     },
     model::{
-        HostState, PROTECTED, Reason, Step, Truth,
+        ConditionStatus, HostState, PROTECTED, Reason, Step,
         names::{self, MACHINE, MACHINE_NAMESPACE, METAL3_HOLD, REMEDIATION_NODE},
     },
 };
@@ -192,7 +192,7 @@ async fn a_request_for_another_clusters_machine_leaves_our_node_of_that_name_alo
 
 async fn the_protected_condition_says_what_the_guard_covers(world: &mut World) {
     world.start(1, json!({})).await;
-    let says = async |truth: Truth, reason: &str| {
+    let says = async |truth: ConditionStatus, reason: &str| {
         let holds = |world: &World| {
             world
                 .host("node-1")
@@ -202,7 +202,7 @@ async fn the_protected_condition_says_what_the_guard_covers(world: &mut World) {
         world.until(&format!("Protected is {reason}"), holds).await;
     };
     let label = json!({"metadata": {"labels": {names::PROTECTED: "true"}}});
-    says(Truth::False, "GuardMissing").await;
+    says(ConditionStatus::False, "GuardMissing").await;
 
     if world.cluster == Cluster::Real {
         world.kubectl(&["apply", "-k", "deploy/guard"], "").await.unwrap();
@@ -216,9 +216,9 @@ async fn the_protected_condition_says_what_the_guard_covers(world: &mut World) {
             world.create(part.clone()).await;
         }
     }
-    says(Truth::False, "NodeUnlabelled").await;
+    says(ConditionStatus::False, "NodeUnlabelled").await;
     world.admin.patch::<Node>("node-1", label.clone()).await.unwrap();
-    says(Truth::True, "Guarded").await;
+    says(ConditionStatus::True, "Guarded").await;
     let providers_binding = async |action: &str| {
         let change = json!({"spec": {"validationActions": [action]}});
         world
@@ -228,7 +228,7 @@ async fn the_protected_condition_says_what_the_guard_covers(world: &mut World) {
             .unwrap();
     };
     providers_binding("Warn").await;
-    says(Truth::False, "GuardMissing").await;
+    says(ConditionStatus::False, "GuardMissing").await;
     providers_binding("Deny").await;
     let detached = async |detached: bool| {
         world
@@ -238,9 +238,9 @@ async fn the_protected_condition_says_what_the_guard_covers(world: &mut World) {
             .unwrap();
     };
     detached(true).await;
-    says(Truth::Unknown, "MachineElsewhere").await;
+    says(ConditionStatus::Unknown, "MachineElsewhere").await;
     detached(false).await;
-    says(Truth::True, "Guarded").await;
+    says(ConditionStatus::True, "Guarded").await;
     world
         .admin
         .patch::<Node>(
@@ -249,7 +249,7 @@ async fn the_protected_condition_says_what_the_guard_covers(world: &mut World) {
         )
         .await
         .unwrap();
-    says(Truth::Unknown, "MachineElsewhere").await;
+    says(ConditionStatus::Unknown, "MachineElsewhere").await;
 
     create_namespace(world).await;
     let machines = install(world, "cluster.x-k8s.io", "v1beta2", "Machine").await;
@@ -258,9 +258,9 @@ async fn the_protected_condition_says_what_the_guard_covers(world: &mut World) {
     let spec = json!({"clusterName": "c", "bootstrap": {"dataSecretName": "s"}, "infrastructureRef": infrastructure});
     let metadata = json!({"name": "m1", "namespace": "metal3"});
     world.create(json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": metadata, "spec": spec})).await;
-    says(Truth::False, "MachineUnlabelled").await;
+    says(ConditionStatus::False, "MachineUnlabelled").await;
     machines.patch("m1", &Default::default(), &Patch::Merge(&label)).await.unwrap();
-    says(Truth::True, "Guarded").await;
+    says(ConditionStatus::True, "Guarded").await;
 
     let group = "infrastructure.cluster.x-k8s.io";
     install(world, group, "v1beta1", "HetznerBareMetalMachine").await;
@@ -276,10 +276,10 @@ async fn the_protected_condition_says_what_the_guard_covers(world: &mut World) {
     }
     let at_hetzner = json!({"spec": {"infrastructureRef": {"kind": "HetznerBareMetalMachine"}}});
     machines.patch("m1", &Default::default(), &Patch::Merge(at_hetzner)).await.unwrap();
-    says(Truth::False, "MachineUnlabelled").await;
+    says(ConditionStatus::False, "MachineUnlabelled").await;
     let message = world.host("node-1").condition(PROTECTED).unwrap().message.clone();
     assert!(message.contains("HetznerBareMetalHost metal3/bm-1"), "{message}");
     hosts.patch("bm-1", &Default::default(), &Patch::Merge(label)).await.unwrap();
-    says(Truth::True, "Guarded").await;
+    says(ConditionStatus::True, "Guarded").await;
     assert_eq!(world.host("node-1").state, Some(HostState::Healthy));
 }

@@ -14,7 +14,7 @@ use powerhand::{
         Write::{self, ForceOff, On},
         fleet::manifest,
     },
-    model::{APPROVED, HostState, Offer, Phase, Reason, Step, Truth, names::APPROVE_REPROVISION},
+    model::{APPROVED, ConditionStatus, HostState, Offer, Phase, Reason, Step, names::APPROVE_REPROVISION},
 };
 use serde_json::{Value, json};
 
@@ -61,7 +61,7 @@ impl World {
     async fn until_refused(&self, host: &str, value: &str, why: &str) {
         let refused = |world: &World| {
             world.host(host).condition(APPROVED).is_some_and(|answer| {
-                answer.status == Truth::False
+                answer.status == ConditionStatus::False
                     && answer.message.starts_with(&format!("{value:?}"))
                     && answer.message.contains(why)
             })

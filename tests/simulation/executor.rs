@@ -6,8 +6,8 @@ use powerhand::{
         Action, BmcFault, FaultKind, Host, Metal3Mode, Node, Policy, Purpose, Reading, Remediation,
         STATUS_NOT_WRITTEN, login_pause, names,
     },
-    observe::{Change, Ending, Event, News, Owners, Probe, Seen, Sent},
-    plan::{Effect, Evacuation, Order, Premises, SEND_WITHIN, Target, Version},
+    observe::{Change, Ending, Event, Observation, Owners, Probe, Seen, Sent},
+    plan::{Effect, Evacuation, PowerCommand, Preconditions, SEND_WITHIN, Target, Version},
 };
 
 use crate::{
@@ -138,7 +138,8 @@ impl World {
             Effect::Read(target, purpose) if run.stage == 0 => return Ok(self.ask(run, target, *purpose)),
             Effect::Read(target, purpose) => drop(self.hear(run, target, *purpose)),
             Effect::ReadEventLog(target, action) => {
-                let news = News::EventLog { action: action.clone(), entries: vec!["power lost".into()] };
+                let news =
+                    Observation::EventLog { action: action.clone(), entries: vec!["power lost".into()] };
                 self.learn(process, &target.host, news);
             }
             Effect::Probe(node, address) => {
@@ -154,9 +155,11 @@ impl World {
                 self.call(process)?;
                 let volumes = &self.machines[number(&node.meta.name)].volumes;
                 let value = volumes.iter().map(|(volume, _)| volume.clone()).collect();
-                self.learn(process, host, News::Volumes(Seen { at, value }));
+                self.learn(process, host, Observation::Volumes(Seen { at, value }));
             }
-            Effect::ReadOwners { host, .. } => self.learn(process, host, News::Owners(Owners::Labelled)),
+            Effect::ReadOwners { host, .. } => {
+                self.learn(process, host, Observation::Owners(Owners::Labelled))
+            }
             Effect::ReadGuard => self.fold(process, Event::Guard(false)),
             Effect::Power(order) => return self.power(order, run),
             Effect::Evacuate(evacuation) => return self.evacuate(evacuation, run),
@@ -166,7 +169,7 @@ impl World {
             Effect::ArmInstaller(order) => {
                 let reading = self.hear(run, &order.target, Purpose::Power);
                 reading.filter(|reading| order.accepts(reading)).ok_or(Ending::Stale)?;
-                self.verify(process, &order.premises)?;
+                self.verify(process, &order.preconditions)?;
                 if self.clock(process) >= order.begin_by {
                     return Err(Ending::Stale);
                 }
@@ -182,10 +185,10 @@ impl World {
                     Ok(_) => BmcFault::new(FaultKind::Unsupported, "it is another machine"),
                     Err(fault) => fault,
                 };
-                self.learn(process, &target.host, News::Installer(Err(fault)));
+                self.learn(process, &target.host, Observation::Installer(Err(fault)));
             }
             Effect::Store(store) if run.stage == 0 && store.admits => {
-                self.verify(process, &store.premises)?;
+                self.verify(process, &store.preconditions)?;
                 self.check_admission(process, store);
                 return Ok(CALL);
             }
@@ -221,14 +224,14 @@ impl World {
                     }
                 }
                 self.fold(process, Event::PodsChanged { node: node.clone() });
-                self.learn(process, host, News::Evicted(refusals));
+                self.learn(process, host, Observation::Evicted(refusals));
                 Ok(())
             }
             Effect::HoldMetal3(host, hold) => {
                 note!(self, "p{process} {host}: Metal3 annotation {:?}", hold.wanted);
                 self.machines[number(&hold.host)].metal3_hold = hold.wanted != Metal3Mode::Released;
                 self.wrote()?;
-                self.learn(process, host, News::Metal3(hold.wanted));
+                self.learn(process, host, Observation::Metal3(hold.wanted));
                 Ok(())
             }
             Effect::Request(name, spec) => {
@@ -266,7 +269,7 @@ impl World {
         }
     }
 
-    fn learn(&mut self, process: usize, host: &str, news: News) {
+    fn learn(&mut self, process: usize, host: &str, news: Observation) {
         self.fold(process, Event::Learned { host: host.into(), news });
     }
 
@@ -329,24 +332,24 @@ impl World {
         })
     }
 
-    fn verify(&mut self, process: usize, premises: &Premises) -> Result<(), Ending> {
+    fn verify(&mut self, process: usize, preconditions: &Preconditions) -> Result<(), Ending> {
         self.call(process)?;
         self.in_term(process)?;
-        premises.host.iter().try_for_each(|host| self.expect::<Host>(process, host))?;
-        premises.policy.iter().try_for_each(|policy| self.expect::<Policy>(process, policy))?;
-        if let Some(premise) = &premises.action
-            && !premise.holds(&self.reread::<Action>(process, premise.name())?.meta)
+        preconditions.host.iter().try_for_each(|host| self.expect::<Host>(process, host))?;
+        preconditions.policy.iter().try_for_each(|policy| self.expect::<Policy>(process, policy))?;
+        if let Some(precondition) = &preconditions.action
+            && !precondition.holds(&self.reread::<Action>(process, precondition.name())?.meta)
         {
             return Err(Ending::Stale);
         }
-        let Some(node) = &premises.node else { return Ok(()) };
+        let Some(node) = &preconditions.node else { return Ok(()) };
         let fresh = self.reread::<Node>(process, &node.meta.name)?;
         let lease = self.cluster.objects.leases[number(&node.meta.name)].clone();
-        if premises.lease.as_ref().is_some_and(|renewed| *renewed != lease.renewed) {
+        if preconditions.lease.as_ref().is_some_and(|renewed| *renewed != lease.renewed) {
             self.fold(process, Event::Lease(Change::Written(Box::new(lease))));
             return Err(Ending::Stale);
         }
-        if premises.node_is_unmoved(&fresh) { Ok(()) } else { Err(Ending::Stale) }
+        if preconditions.node_is_unmoved(&fresh) { Ok(()) } else { Err(Ending::Stale) }
     }
 
     /// Reads a BMC through the driver's gate, which does not repeat a refused login.
@@ -380,7 +383,7 @@ impl World {
     fn hear(&mut self, run: &mut Run, target: &Target, purpose: Purpose) -> Option<Reading> {
         let (at, answer) = run.answer.take().unwrap();
         let reading = Seen { at, value: answer.clone().map(Box::new) };
-        self.learn(run.process, &target.host, News::Read { epoch: target.epoch, purpose, reading });
+        self.learn(run.process, &target.host, Observation::Read { epoch: target.epoch, purpose, reading });
         answer.ok()
     }
 
@@ -398,18 +401,18 @@ impl World {
         });
         note!(self, "p{process} sets the installer of {} to {armed}: {result:?}", name(index));
         (self.stirred, self.ledger.last_write) = (self.now, self.now);
-        self.learn(process, &target.host, News::Installer(result.map(|()| armed)));
+        self.learn(process, &target.host, Observation::Installer(result.map(|()| armed)));
     }
 
-    fn power(&mut self, order: &Order, run: &mut Run) -> Progress {
+    fn power(&mut self, order: &PowerCommand, run: &mut Run) -> Progress {
         let (process, target) = (run.process, &order.target);
         match run.stage {
             0 => return Ok(self.ask(run, target, order.purpose())),
             1 => {
                 let reading = self.hear(run, target, order.purpose());
                 reading.filter(|reading| order.accepts(reading)).ok_or(Ending::Stale)?;
-                if order.stored.is_some() || order.premises.host.is_some() {
-                    self.verify(process, &order.premises)?;
+                if order.stored.is_some() || order.preconditions.host.is_some() {
+                    self.verify(process, &order.preconditions)?;
                 }
                 run.sending = self.check_order(process, order, &run.sending);
             }
@@ -448,7 +451,7 @@ impl World {
             _ => {
                 let (intended, result) = (run.intended.unwrap(), run.result.take().unwrap());
                 let sent = Sent { command: order.command, action: order.action.clone(), intended, result };
-                self.learn(process, &target.host, News::Sent(sent));
+                self.learn(process, &target.host, Observation::Sent(sent));
                 return DONE;
             }
         }
@@ -458,7 +461,7 @@ impl World {
     fn evacuate(&mut self, evacuation: &Evacuation, run: &Run) -> Progress {
         let (process, index) = (run.process, number(&evacuation.node));
         if run.stage == 0 {
-            self.verify(process, &evacuation.premises)?;
+            self.verify(process, &evacuation.preconditions)?;
             self.check_evacuation_rules(process, &evacuation.host);
             return Ok(CALL);
         }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use powerhand::{
-    model::{MachineId, Node, Pod, Truth},
+    model::{ConditionStatus, MachineId, Node, Pod},
     observe::{Change, Event, Reply},
 };
 
@@ -42,8 +42,14 @@ impl World {
         let machine = &self.machines[index];
         if self.now - machine.last_heartbeat.max(self.cluster.last_down) > 50 * SECOND {
             let key = &self.cluster.objects.leases[index].node;
-            if self.cluster.objects.nodes.get(key).is_some_and(|node| node.ready() != Some(Truth::Unknown)) {
-                self.edit(&name(index), |node: &mut Node| node.conditions[0].1 = Truth::Unknown);
+            if self
+                .cluster
+                .objects
+                .nodes
+                .get(key)
+                .is_some_and(|node| node.ready() != Some(ConditionStatus::Unknown))
+            {
+                self.edit(&name(index), |node: &mut Node| node.conditions[0].1 = ConditionStatus::Unknown);
             }
         }
         // Metal3 looks about once a minute, and puts the power as its object says.
@@ -80,10 +86,11 @@ impl World {
         let (objects, machine) = (&mut self.cluster.objects, &mut self.machines[index]);
         machine.last_report = self.now;
         let registered = std::mem::replace(&mut machine.registered, true);
-        let (boot, sick) = (machine.boot, if machine.sick { Truth::True } else { Truth::False });
+        let (boot, sick) =
+            (machine.boot, if machine.sick { ConditionStatus::True } else { ConditionStatus::False });
         let update = |node: &mut Node| {
             node.boot_id = boot.to_string();
-            node.conditions = vec![("Ready".into(), Truth::True), (SICK.into(), sick)];
+            node.conditions = vec![("Ready".into(), ConditionStatus::True), (SICK.into(), sick)];
         };
         let Some(node) = objects.nodes.get(&objects.leases[index].node) else {
             if !registered {

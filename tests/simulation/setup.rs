@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use powerhand::model::{
-    Amount, Backoff, BmcSpec, ConditionTrigger, DrainFailure, FoundOff, Host, HostSpec, IdentitySpec,
-    InstallMethod, Installer, Meta, Mode, NodeLease, Period, Policy, PolicySpec, Truth,
+    Backoff, BmcSpec, ConditionStatus, ConditionTrigger, DrainFailure, FoundOff, Host, HostSpec,
+    IdentitySpec, InstallMethod, Installer, IntOrPercent, Meta, Mode, NodeLease, Period, Policy, PolicySpec,
 };
 
 use crate::{
@@ -47,7 +47,7 @@ fn policy(dice: &mut Dice) -> PolicySpec {
         PolicySpec { mode: if dice.one_in(8) { Mode::Ask } else { Mode::Automatic }, ..Default::default() };
     let repair = &mut spec.repair;
     repair.silent_for = Period::secs(dice.pick(&[20, 30, 80]));
-    repair.conditions = [("Ready", Truth::Unknown, 90), (SICK, Truth::True, 30)]
+    repair.conditions = [("Ready", ConditionStatus::Unknown, 90), (SICK, ConditionStatus::True, 30)]
         .map(|(kind, status, lasting)| ConditionTrigger {
             kind: kind.into(),
             status,
@@ -66,9 +66,9 @@ fn policy(dice: &mut Dice) -> PolicySpec {
     spec.drain.shutdown_timeout = Period::secs(30);
     spec.drain.on_failure =
         dice.pick(&[DrainFailure::KeepCordoned, DrainFailure::Uncordon, DrainFailure::Proceed]);
-    spec.limits.max_unavailable = Amount::Count(dice.pick(&[1, 1, 2]));
-    spec.limits.max_unhealthy = Amount::Percent(dice.pick(&[20, 50, 100]));
-    spec.limits.hosts_per_day = Amount::Count(dice.pick(&[1, 5, 5]));
+    spec.limits.max_unavailable = IntOrPercent::Count(dice.pick(&[1, 1, 2]));
+    spec.limits.max_unhealthy = IntOrPercent::Percent(dice.pick(&[20, 50, 100]));
+    spec.limits.hosts_per_day = IntOrPercent::Count(dice.pick(&[1, 5, 5]));
     spec
 }
 

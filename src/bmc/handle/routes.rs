@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use crate::{
     bmc::{
-        Access, Login, Shared, Way,
+        Access, Endpoint, Login, Shared,
         driver::Driver,
         gate::{self, Gate},
         registry::lock,
@@ -57,7 +57,7 @@ struct FallbackState {
 }
 
 impl Route {
-    fn open(shared: &Arc<Shared>, way: &Way, access: &Access) -> Result<Self, BmcFault> {
+    fn open(shared: &Arc<Shared>, way: &Endpoint, access: &Access) -> Result<Self, BmcFault> {
         let address = (way.spec.address.parse::<Address>())
             .map_err(|error| BmcFault::new(FaultKind::Unsupported, error.to_string()))?;
         let driver = Driver::open(shared, &address, way, access.expected)?;

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::{
-    http::{CONNECT_TIME, Endpoint, Request},
+    http::{CONNECT_TIME, HttpEndpoint, Request},
     reply::{Reply, Resource, bare},
 };
 use crate::{
@@ -31,13 +31,13 @@ pub(super) const MEMBERS: usize = 64;
 pub(super) type SessionSlot = Mutex<Option<Session>>;
 
 pub(super) struct Session {
-    endpoint: Endpoint,
+    endpoint: HttpEndpoint,
     token: HeaderValue,
     link: Option<String>,
 }
 
 impl Session {
-    async fn open(endpoint: Endpoint, login: Value) -> Result<Self, BmcFault> {
+    async fn open(endpoint: HttpEndpoint, login: Value) -> Result<Self, BmcFault> {
         // The root needs no login, and some services are upset by two kinds at once.
         let root = match endpoint.exchange(&Request::new(Method::GET, ROOT, None)).await? {
             reply if reply.status == 400 => return Err(reply.read_fault()),
@@ -103,7 +103,7 @@ pub(super) async fn close(slot: &SessionSlot) {
 /// A BMC and a login, for the length of one call.
 #[derive(Clone, Copy)]
 pub(super) struct Client<'a> {
-    pub(super) endpoint: &'a Endpoint,
+    pub(super) endpoint: &'a HttpEndpoint,
     pub(super) session: Option<&'a Arc<SessionSlot>>,
     pub(super) login: Login<'a>,
 }

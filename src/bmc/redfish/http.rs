@@ -32,7 +32,7 @@ const REDIRECTS: usize = 3;
 
 /// A Redfish service, and how its certificate is checked.
 #[derive(Clone)]
-pub(super) struct Endpoint {
+pub(super) struct HttpEndpoint {
     pub(super) origin: Box<str>,
     pub(super) trust: Trust,
 }
@@ -65,7 +65,7 @@ pub(super) fn parse(body: Vec<u8>) -> Result<Value, String> {
     json::parse(&body).map_err(|error| format!("not usable JSON ({error})"))
 }
 
-impl Endpoint {
+impl HttpEndpoint {
     /// Where `link` leads, unless that is away from this BMC.
     fn resolve(&self, link: &str) -> Result<Url, BmcFault> {
         let resolved = Url::parse(&self.origin).ok().and_then(|base| {

@@ -21,7 +21,7 @@ use url::Url;
 
 use self::{
     client::{Client, SessionSlot},
-    http::Endpoint,
+    http::HttpEndpoint,
     install::Installer,
     rights::Account,
     system::{Offered, SYSTEMS, System},
@@ -50,7 +50,7 @@ pub(super) struct Commons {
 
 pub(super) struct Redfish {
     shared: Arc<Shared>,
-    endpoint: Endpoint,
+    endpoint: HttpEndpoint,
     session: Option<Arc<SessionSlot>>,
     /// The System that the address names.
     named: Option<Box<str>>,
@@ -73,7 +73,7 @@ struct Known {
 /// nothing vouches for the certificate.
 pub async fn certificate_of(origin: &Url) -> Result<String, BmcFault> {
     // No certificate has this digest, so the handshake ends before any request.
-    let endpoint = Endpoint { origin: reply::bare(origin.as_str()).into(), trust: Trust::Pin([0; 32]) };
+    let endpoint = HttpEndpoint { origin: reply::bare(origin.as_str()).into(), trust: Trust::Pin([0; 32]) };
     if origin.scheme() == "https" {
         match endpoint.exchange(&http::Request::new(reqwest::Method::GET, client::ROOT, None)).await {
             Err(BmcFault { kind: FaultKind::Certificate { found }, .. }) => return Ok(found),
@@ -116,7 +116,7 @@ impl Redfish {
         }
         Ok(Self {
             shared: shared.clone(),
-            endpoint: Endpoint { origin: reply::bare(origin.as_str()).into(), trust },
+            endpoint: HttpEndpoint { origin: reply::bare(origin.as_str()).into(), trust },
             session: (spec.login == Some(LoginMethod::Session))
                 .then(|| commons.sessions.share(login, SessionSlot::default())),
             named: system.filter(|path| reply::bare(path) != SYSTEMS).map(Into::into),

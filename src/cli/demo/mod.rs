@@ -58,7 +58,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         pod_uid: None,
         robot_url: None,
         clock,
-        lookouts: None,
+        runtimes: None,
     };
     tokio::select! {
         outcome = show => outcome,

@@ -10,7 +10,7 @@ use crate::{
         Write::{ForceOff, On},
         fleet::Server,
     },
-    model::{APPROVED, HostState, Truth, names::APPROVE_REPROVISION},
+    model::{APPROVED, ConditionStatus, HostState, names::APPROVE_REPROVISION},
 };
 
 pub(super) async fn play(timeline: &mut Timeline<'_>) -> Result<()> {
@@ -68,8 +68,9 @@ async fn reinstall(timeline: &mut Timeline<'_>, Server { name, machine, .. }: &S
     timeline.scene("Only a person can have it reinstalled, with the token of that one reinstall");
     timeline.narrate(name, &format!("A script sets {APPROVE_REPROVISION}=true."));
     admin.annotate::<BareMetalHost>(name, APPROVE_REPROVISION, Some("true")).await?;
-    let refused =
-        |now: &Timeline| now.host(name).condition(APPROVED).is_some_and(|it| it.status == Truth::False);
+    let refused = |now: &Timeline| {
+        now.host(name).condition(APPROVED).is_some_and(|it| it.status == ConditionStatus::False)
+    };
     timeline.until("a refusal", refused).await?;
     timeline.pause(10).await?;
     ensure!(machine.state().wipes == 0, "{name} was reinstalled with no approval");

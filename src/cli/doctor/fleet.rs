@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     cluster::Survey,
-    model::{ARMED, Address, BmcSpec, Host, HostState, Labels, Mode, Node, Policy, Truth, names},
+    model::{ARMED, Address, BmcSpec, ConditionStatus, Host, HostState, Labels, Mode, Node, Policy, names},
 };
 
 /// A host with its Node and the policies that select it.
@@ -175,7 +175,7 @@ pub(super) fn lacking<'a>(members: &[Member<'a>], condition: &str) -> BTreeMap<&
     let mut by_reason = BTreeMap::<&str, Vec<&Host>>::new();
     for Member { host, .. } in members {
         let reason = match host.status.condition(condition) {
-            Some(found) if found.status == Truth::True => continue,
+            Some(found) if found.status == ConditionStatus::True => continue,
             Some(found) => &found.reason,
             None => "NotChecked",
         };

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     cluster::{GuardFault, HealthCheck, Survey},
-    model::{Labels, Meta, PROTECTED, Tags, names},
+    model::{Labels, Meta, PROTECTED, StringMap, names},
 };
 
 pub(super) fn examine(report: &mut Report, survey: &Survey, members: &[Member]) {
@@ -27,7 +27,7 @@ pub(super) fn examine(report: &mut Report, survey: &Survey, members: &[Member]) 
 
 fn competitors(check: &mut Check, survey: &Survey, members: &[Member]) {
     let nodes = || members.iter().filter_map(|member| member.node);
-    let competes = |rival: &HealthCheck, labels: &Tags| {
+    let competes = |rival: &HealthCheck, labels: &StringMap| {
         !rival.hands_over && rival.selector.selects(Labels { host: labels, node: None })
     };
     let fix = "take these hosts out of its selector, or point it at a PowerRemediationTemplate";

@@ -14,7 +14,7 @@ use super::{connect::Connection, signal::on_signal};
 use crate::{
     clock::Clock,
     cluster,
-    controller::{self, Lookouts, Settings},
+    controller::{self, Runtimes, Settings},
     model::names,
 };
 
@@ -85,7 +85,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         pod_uid: args.pod_uid,
         robot_url: args.robot_url,
         clock: Clock::real(),
-        lookouts: Some(Lookouts::start(config)?),
+        runtimes: Some(Runtimes::start(config)?),
     };
     controller::run(client, settings, stop).await?;
     tracing::info!("stopped");

@@ -8,8 +8,8 @@ use serde_with::skip_serializing_none;
 
 use super::watch::{Fleet, Lost};
 use crate::{
-    cli::{explain, output::state_name, story},
-    model::{Action, Host, HostState, Labels, Node, PolicySpec, Truth, Waiting},
+    cli::{explain, output::state_name, timeline},
+    model::{Action, ConditionStatus, Host, HostState, Labels, Node, PolicySpec, Waiting},
 };
 
 static USUAL_DOMAIN: LazyLock<String> = LazyLock::new(|| PolicySpec::default().limits.failure_domain);
@@ -62,7 +62,9 @@ pub(super) fn overview(
         );
         let policy = status.policy.as_ref().and_then(|name| fleet.policies.get(name));
         let domain = policy.map_or(&*USUAL_DOMAIN, |policy| &policy.spec.limits.failure_domain);
-        if status.state == Some(HostState::Healthy) && node.and_then(Node::ready) == Some(Truth::Unknown) {
+        if status.state == Some(HostState::Healthy)
+            && node.and_then(Node::ready) == Some(ConditionStatus::Unknown)
+        {
             unnoticed.push(name);
         }
         hosts.push(Row {
@@ -71,8 +73,8 @@ pub(super) fn overview(
             version: host.meta.version,
             state: state_name(status.state),
             rack: labels.get(by.unwrap_or(domain)),
-            urgency: story::urgency(host),
-            needs: story::needs_a_person(host),
+            urgency: timeline::urgency(host),
+            needs: timeline::needs_a_person(host),
         });
     }
     keys.remove("kubernetes.io/hostname");
@@ -87,7 +89,7 @@ pub(super) fn overview(
 pub(super) fn detail(host: &Host, actions: Result<Vec<Action>, String>) -> Value {
     let (problem, mut actions) = (actions.as_ref().err().cloned(), actions.unwrap_or_default());
     actions.sort_by_key(|action| Reverse(action.meta.created));
-    let recent = story::recent_actions(host, &actions);
+    let recent = timeline::recent_actions(host, &actions);
     let hardware_log = recent.iter().map(|action| &action.status.hardware_log).rfind(|log| !log.is_empty());
     let record = |action: &Action| {
         json!({
@@ -101,7 +103,7 @@ pub(super) fn detail(host: &Host, actions: Result<Vec<Action>, String>) -> Value
         "facts": explain::facts(host),
         "waiting": host.status.waiting,
         "ongoing": host.status.incident.is_some() || host.status.action.is_some(),
-        "timeline": story::timeline(host, &recent),
+        "timeline": timeline::timeline(host, &recent),
         "hardwareLog": hardware_log,
         "actions": Vec::from_iter(actions.iter().map(record)),
         "problem": problem,

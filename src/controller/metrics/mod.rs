@@ -1,10 +1,10 @@
 //! Prometheus metrics. They render what is stored and decide nothing.
 //!
 //! Every label is one of a closed set. Only the leader reports on the fleet and counts actions, so
-//! a sum over replicas is right. A scrape reads the last census, and never waits on the loop.
+//! a sum over replicas is right. A scrape reads the last gauges, and never waits on the loop.
 
-mod census;
-mod tallies;
+mod counters;
+mod gauges;
 
 use std::{
     fmt::{self, Debug},
@@ -23,9 +23,9 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use self::census::Census;
-pub(super) use self::tallies::Call;
-use self::tallies::Tallies;
+pub(super) use self::counters::Call;
+use self::counters::Counters;
+use self::gauges::Gauges;
 use super::health::STUCK_AFTER;
 use crate::{bmc::Connector, observe::Snapshot};
 
@@ -38,20 +38,20 @@ fn label(key: &'static str, variant: impl Debug) -> (&'static str, String) {
 
 #[derive(Default)]
 pub(super) struct Metrics {
-    pub(super) tallies: Tallies,
+    pub(super) counters: Counters,
     /// Present while we lead.
-    census: Mutex<Option<(Instant, Census)>>,
+    gauges: Mutex<Option<(Instant, Gauges)>>,
 }
 
 impl Metrics {
-    fn census(&self) -> MutexGuard<'_, Option<(Instant, Census)>> {
-        self.census.lock().unwrap_or_else(PoisonError::into_inner)
+    fn gauges(&self) -> MutexGuard<'_, Option<(Instant, Gauges)>> {
+        self.gauges.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Counts the fleet, after a plan.
-    pub(super) fn take_census(&self, snapshot: &Snapshot, connector: &Connector, now: Timestamp) {
-        let leads = snapshot.is_synced() && snapshot.sight.leads(now);
-        *self.census() = leads.then(|| (Instant::now(), Census::of(snapshot, connector, now)));
+    pub(super) fn set_gauges(&self, snapshot: &Snapshot, connector: &Connector, now: Timestamp) {
+        let leads = snapshot.is_synced() && snapshot.connectivity.leads(now);
+        *self.gauges() = leads.then(|| (Instant::now(), Gauges::of(snapshot, connector, now)));
     }
 
     fn text(&self) -> Result<String, fmt::Error> {
@@ -59,13 +59,13 @@ impl Metrics {
         let version = Info::new([("version", env!("CARGO_PKG_VERSION"))]);
         registry.register("build", "The version of this replica", version);
         // A loop that has stopped planning leads nothing, whoever holds the Lease.
-        let census = self.census().clone().filter(|(taken, _)| taken.elapsed() < STUCK_AFTER);
-        let leads = ConstGauge::new(i64::from(census.is_some()));
+        let gauges = self.gauges().clone().filter(|(taken, _)| taken.elapsed() < STUCK_AFTER);
+        let leads = ConstGauge::new(i64::from(gauges.is_some()));
         registry.register("leader", "Whether this replica leads, and so can fence", leads);
-        if let Some((_, census)) = census {
-            census.register(&mut registry);
+        if let Some((_, gauges)) = gauges {
+            gauges.register(&mut registry);
         }
-        self.tallies.register(&mut registry);
+        self.counters.register(&mut registry);
         let mut text = String::new();
         prometheus_text::encode(&mut text, &registry).map(|()| text)
     }

@@ -3,7 +3,7 @@
 //! Some boards report one UUID over Redfish and another over IPMI, so each way has its own identity.
 
 use crate::{
-    model::{Address, BmcSpec, FALLBACK, Identity, Milestone, Truth},
+    model::{Address, BmcSpec, ConditionStatus, FALLBACK, Identity, Milestone},
     plan::{report::set_condition, turn::Turn},
 };
 
@@ -32,8 +32,8 @@ pub(super) fn assess(turn: &mut Turn<'_>) {
         }
     };
     let condition = match &verdict {
-        Ok(()) => (Truth::True, "Checked", "fallbackBmc answers for the same machine"),
-        Err((reason, message)) => (Truth::False, *reason, &**message),
+        Ok(()) => (ConditionStatus::True, "Checked", "fallbackBmc answers for the same machine"),
+        Err((reason, message)) => (ConditionStatus::False, *reason, &**message),
     };
     let is_news = turn.status.condition(FALLBACK).is_none_or(|old| old.reason != condition.1);
     set_condition(&mut turn.status.conditions, FALLBACK, condition, turn.time.now);

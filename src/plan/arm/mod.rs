@@ -97,7 +97,10 @@ fn unusable(turn: &Turn<'_>) -> Option<Waiting> {
         }
         // After a restart, what was wrong stays on show until the BMC has been asked again.
         None if bmc.reading.is_none() => {
-            case.host.status.waiting.iter().find(|wait| is_bmc_fault(wait.reason)).cloned()
+            let why_unarmed = &case.host.status.condition(crate::model::ARMED)?.reason;
+            let is_it =
+                |wait: &&Waiting| is_bmc_fault(wait.reason) && format!("{:?}", wait.reason) == *why_unarmed;
+            case.host.status.waiting.iter().find(is_it).cloned()
         }
         None => None,
     }

@@ -259,7 +259,7 @@ impl<'a> Limits<'a> {
         let name = turn.case.node().map(|node| &node.meta.name).or(host.spec.node_name.as_ref());
         snapshot.own_node.as_ref().filter(|own| *own == name.unwrap_or(&host.meta.name))?;
         self.hand_over = true;
-        Some(match snapshot.sight.last.alone {
+        Some(match snapshot.connectivity.last.alone {
             true => turn.reason(
                 Reason::OwnHost,
                 "the controller runs on it, and no replica on another node can take over",

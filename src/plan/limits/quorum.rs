@@ -72,7 +72,7 @@ fn health(turn: &mut Turn<'_>, row: &NodeRow) -> Health {
     }
     let warm_at = later(up_since(row, life.steady_since), WARM_UP);
     let is_warm = time.reached(warm_at);
-    let since = if is_warm { warm_at.max(time.sight) } else { time.sight };
+    let since = if is_warm { warm_at.max(time.connected_since) } else { time.connected_since };
     // A kubelet writes every mirror pod after a boot, so one that is older than that shows the last boot.
     let is_stale = |pod: &Pod| {
         pod.serves_control_plane

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     model::{Marks, Milestone, Phase, Pod, Power, Reason, Running, Step, Taint, later, names},
     plan::{
-        Effect, Evacuation, Premises,
+        Effect, Evacuation, Preconditions,
         blockers::{self, Want},
         fleet::NodeRow,
         proof::{self, PROOF_LASTS, Proof},
@@ -244,7 +244,7 @@ impl Turn<'_> {
         let Some(until) = until.filter(|until| !gives_way && later(time.now, MARGIN) <= *until) else {
             return;
         };
-        let premises = Premises {
+        let preconditions = Preconditions {
             host: Some((&case.host.meta).into()),
             policy: case.policy().map(|policy| (&policy.meta).into()),
             action: None,
@@ -252,7 +252,7 @@ impl Turn<'_> {
             lease: self.last_renewal(),
         };
         let (host, node) = (case.name().into(), node.meta.name.clone());
-        let evacuation = Evacuation { host, node, premises, until, marked, pods };
+        let evacuation = Evacuation { host, node, preconditions, until, marked, pods };
         self.effect.get_or_insert(Effect::Evacuate(Box::new(evacuation)));
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     model::{BmcFault, FaultKind, Milestone, Phase, Power, Reason, Running, Step, later},
     observe::Seen,
     plan::{
-        Effect, InstallOrder, Premises,
+        Effect, InstallCommand, Preconditions,
         reprovision::{self, Standing},
         time::secs,
         turn::Turn,
@@ -30,7 +30,9 @@ fn may_have_been_armed(turn: &Turn<'_>, run: &Running, last: Option<&Seen<Result
     match last {
         Some(last) => last.value.as_ref().is_err_and(|fault| fault.kind == FaultKind::OutcomeUnknown),
         // A time from a clock that was ahead has been pulled back to our first plan.
-        None => turn.case.host.status.installer.is_some() && run.since <= later(turn.time.tenure, secs(5)),
+        None => {
+            turn.case.host.status.installer.is_some() && run.since <= later(turn.time.leader_since, secs(5))
+        }
     }
 }
 
@@ -75,7 +77,7 @@ pub(super) fn arm(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
     let due = last.is_none_or(|last| last.value.is_ok() || time.passed(last.at, ARM_AGAIN));
     // With no power to read, only the setting itself shows that no boot has used an earlier try.
     if due && !turn.capabilities().reads_power && may_have_been_armed(turn, run, last) {
-        let is_fresh = case.notes.bmc.next_boot.as_ref().is_some_and(|read| read.at >= time.tenure);
+        let is_fresh = case.notes.bmc.next_boot.as_ref().is_some_and(|read| read.at >= time.leader_since);
         let Some(Ok(next)) = turn.next_boot().filter(|_| is_fresh) else { return None };
         if !next.armed.iter().any(|target| method.targets().contains(&&**target)) {
             return fail(run, "its installer may have been started already, so it is not armed again");
@@ -85,10 +87,10 @@ pub(super) fn arm(turn: &mut Turn<'_>, run: &mut Running) -> Option<Step> {
     // it is cleared wherever we stop.
     let ours = *turn.status.installer.get_or_insert(method) == method;
     if ours && due && !turn.trust.login_barred && turn.is_same_machine(run) {
-        turn.effect = Some(Effect::ArmInstaller(Box::new(InstallOrder {
+        turn.effect = Some(Effect::ArmInstaller(Box::new(InstallCommand {
             target: turn.target(),
             approval,
-            premises: Premises { host: Some((&case.host.meta).into()), ..turn.premises(run) },
+            preconditions: Preconditions { host: Some((&case.host.meta).into()), ..turn.preconditions(run) },
             begin_by: later(time.now, BEGIN_WITHIN),
             end_by: later(time.now, END_WITHIN),
             identity: run.identity.clone()?,

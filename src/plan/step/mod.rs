@@ -17,7 +17,7 @@ pub(super) use finish::{give_way, gives_way};
 use jiff::Timestamp;
 
 use super::{
-    ActionPremise, Effect, Notice, Order, Premises,
+    ActionPrecondition, Effect, Notice, PowerCommand, Preconditions,
     blockers::{self, Want},
     limits::Limits,
     need,
@@ -91,7 +91,7 @@ impl<'a> Turn<'a> {
         let sent = notes.work().sent.as_ref().map(|sent| sent.at);
         let reading =
             notes.bmc.reading.as_ref().filter(|reading| notes.bmc.faults == 0 && Some(reading.at) >= sent);
-        reading.filter(|reading| reading.at >= self.time.tenure).map(|reading| reading.value.power)
+        reading.filter(|reading| reading.at >= self.time.leader_since).map(|reading| reading.value.power)
     }
 
     /// Whether the BMC still stands for the machine that the action began on. Says so if not.
@@ -165,17 +165,17 @@ impl<'a> Turn<'a> {
     }
 
     /// What every write to the BMC rests on. A slow BMC leaves a person time to change these.
-    fn premises(&self, run: &Running) -> Premises {
-        Premises {
+    fn preconditions(&self, run: &Running) -> Preconditions {
+        Preconditions {
             policy: self.case.policy().map(|policy| (&policy.meta).into()),
             // One that has its outcome only finishes what it began.
             action: (self.action_of(run).filter(|_| run.outcome.is_none()))
-                .map(|action| ActionPremise::NotDeleted((&action.meta).into())),
-            ..Premises::default()
+                .map(|action| ActionPrecondition::NotDeleted((&action.meta).into())),
+            ..Preconditions::default()
         }
     }
 
-    pub(super) fn order(&self, run: &Running, command: Command) -> Option<Order> {
+    pub(super) fn order(&self, run: &Running, command: Command) -> Option<PowerCommand> {
         let (case, want) = (self.case, Want::from(run));
         let takes_down = command != Command::On;
         let automatic = takes_down && run.cause.is_some();
@@ -186,14 +186,14 @@ impl<'a> Turn<'a> {
             || (is_quick && want.boots() && !self.has_commanded(run) && !need::is_hung(self));
         // A toggle whose status lags would shut down a node that has come back meanwhile.
         let toggles_on = !takes_down && self.capabilities().toggles;
-        Some(Order {
+        Some(PowerCommand {
             target: self.target(),
             command,
             action: run.uid.clone(),
-            premises: Premises {
+            preconditions: Preconditions {
                 node: case.node().filter(|_| takes_down || toggles_on).map(|node| Box::new(node.clone())),
                 lease: self.last_renewal().filter(|_| toggles_on || (automatic && !case.life.beating)),
-                ..self.premises(run)
+                ..self.preconditions(run)
             },
             stored: Some(((&case.host.meta).into(), case.host.status.clone())),
             identity: run.identity.clone()?,
@@ -204,7 +204,7 @@ impl<'a> Turn<'a> {
         })
     }
 
-    fn send(&mut self, order: Option<Order>) {
+    fn send(&mut self, order: Option<PowerCommand>) {
         let checks_boot = order.as_ref().is_some_and(|order| order.purpose() == Purpose::Boot);
         if checks_boot && self.case.notes.bmc.boot_read_time >= QUICK_BOOT_CHECK {
             self.wait(Reason::NotChecked, "its next boot is being checked");

@@ -171,9 +171,9 @@ fn may_be_booting(turn: &Turn<'_>, run: &Running, intent: &Intent) -> bool {
     let notes = turn.case.notes;
     let shows_starts = turn.status.hardware.as_ref().is_some_and(|hardware| hardware.last_reset.is_some());
     let ours = notes.work().sent.as_ref().is_some_and(|sent| sent.value.intended == intent.at);
-    let watching_since = notes.bmc.came_back.unwrap_or_default().max(turn.time.tenure);
+    let watching_since = notes.bmc.came_back.unwrap_or_default().max(turn.time.leader_since);
     let looked_away = elapsed(intent.at, watching_since) > INTENT_DEADLINE || (run.control_plane && !ours);
-    let alive_since = turn.case.life.beating && turn.case.life.quiet_since > turn.time.tenure;
+    let alive_since = turn.case.life.beating && turn.case.life.quiet_since > turn.time.leader_since;
     !shows_starts && looked_away && !alive_since
 }
 

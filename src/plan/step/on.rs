@@ -121,7 +121,7 @@ pub(super) fn power_on<'a>(turn: &mut Turn<'a>, limits: &mut Limits<'a>, run: &m
         turn.wait(Reason::PoweringOn, "its BMC reads neither On nor Off yet");
     } else if ready && !(capabilities.toggles && turn.case.life.shows()) && metal3_has_let_go(turn, run) {
         if command == Command::Reset || limits.may_power_on(turn.case) {
-            turn.send(turn.order(run, command).map(|order| crate::plan::Order { approval, ..order }));
+            turn.send(turn.order(run, command).map(|order| crate::plan::PowerCommand { approval, ..order }));
         } else {
             turn.wait(Reason::Staggered, "hosts are turned on one after another");
         }

@@ -7,7 +7,7 @@ mod simulators;
 use std::time::Duration;
 
 use powerhand::{
-    bmc::{Access, Bmc, Connector, Way},
+    bmc::{Access, Bmc, Connector, Endpoint},
     clock::Clock,
     mock::{IpmiFault, IpmiMock, Machine, MockBmc, Os, Protocol, Write},
     model::{BmcSpec, Command, Credentials, FaultKind, InstallMethod, MachineId, Power, Purpose},
@@ -16,8 +16,8 @@ use powerhand::{
 use self::relay::{Fate, LATE, Relay};
 use crate::approval;
 
-fn way(address: &str, username: &str, password: &str) -> Way {
-    Way {
+fn way(address: &str, username: &str, password: &str) -> Endpoint {
+    Endpoint {
         spec: BmcSpec { address: address.into(), ..Default::default() },
         credentials: Credentials {
             username: username.into(),
@@ -28,11 +28,11 @@ fn way(address: &str, username: &str, password: &str) -> Way {
     }
 }
 
-fn admin(address: &str) -> Way {
+fn admin(address: &str) -> Endpoint {
     way(address, "admin", "secret")
 }
 
-fn open(way: Way) -> Bmc {
+fn open(way: Endpoint) -> Bmc {
     Connector::new(Clock::real(), None).open(way.into()).unwrap()
 }
 
@@ -322,7 +322,7 @@ async fn the_event_log_gives_its_last_five_entries() {
 async fn ipmi_fences_a_machine_whose_web_server_hangs() {
     let (machine, mock, _) = start(&[]).await;
     let web = MockBmc::start(Protocol::Redfish, machine.clone()).await.unwrap();
-    let primary = Way { spec: web.spec(), credentials: web.credentials() };
+    let primary = Endpoint { spec: web.spec(), credentials: web.credentials() };
     let access = Access { fallback: Some(admin(&mock.address())), ..primary.into() };
     let bmc = Connector::new(Clock::real(), None).open(access).unwrap();
     let enrolled = bmc.read(Purpose::Enrol).await.unwrap();

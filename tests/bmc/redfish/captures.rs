@@ -7,7 +7,7 @@ use std::{
 };
 
 use powerhand::{
-    bmc::{Connector, Way},
+    bmc::{Connector, Endpoint},
     clock::Clock,
     mock::{Machine, RedfishServer, Supply, Write},
     model::{BmcSpec, Command, FaultKind, Power, Purpose},
@@ -46,7 +46,7 @@ async fn every_captured_system_is_found_identified_and_cycled() {
         let server = RedfishServer::from_capture(&tree, system, machine.clone()).await.unwrap();
         let open = |path: &str| {
             let spec = BmcSpec { address: format!("{}{path}", server.address()), ..server.spec() };
-            let way = Way { spec, credentials: server.credentials() };
+            let way = Endpoint { spec, credentials: server.credentials() };
             Connector::new(Clock::real(), None).open(way.into()).unwrap()
         };
         let Some(target) = value(row, "reset_target") else {

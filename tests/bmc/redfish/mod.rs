@@ -11,7 +11,7 @@ mod sushy;
 mod transport;
 
 use powerhand::{
-    bmc::{Bmc, Connector, Way},
+    bmc::{Bmc, Connector, Endpoint},
     clock::Clock,
     mock::{Machine, RedfishFault, RedfishOptions, RedfishServer},
     model::{BmcFault, BmcSpec, Power, Purpose, Reading},
@@ -60,8 +60,8 @@ impl Rig {
     }
 }
 
-fn way(server: &RedfishServer) -> Way {
-    Way { spec: server.spec(), credentials: server.credentials() }
+fn way(server: &RedfishServer) -> Endpoint {
+    Endpoint { spec: server.spec(), credentials: server.credentials() }
 }
 
 async fn fault(bmc: &Bmc) -> BmcFault {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use powerhand::{
-    bmc::{Bmc, Connector, Way},
+    bmc::{Bmc, Connector, Endpoint},
     clock::Clock,
     model::{BmcSpec, Command, Credentials, FaultKind, InstallMethod, Power, Purpose},
 };
@@ -45,7 +45,7 @@ impl Sushy {
             alternate_password: None,
             kg: None,
         };
-        Connector::new(Clock::real(), None).open(Way { spec, credentials }.into()).unwrap()
+        Connector::new(Clock::real(), None).open(Endpoint { spec, credentials }.into()).unwrap()
     }
 
     /// As OpenSSL prints it.

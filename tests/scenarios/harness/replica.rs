@@ -79,7 +79,7 @@ impl Replica {
                 pod_uid: None,
                 robot_url,
                 clock,
-                lookouts: None,
+                runtimes: None,
             };
             let client = own_link.before(powerhand::cluster::client(config).unwrap());
             let alive = async {

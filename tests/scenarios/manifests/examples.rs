@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use powerhand::model::{Amount, Period, PolicySpec};
+use powerhand::model::{IntOrPercent, Period, PolicySpec};
 use serde_json::Value;
 
 use super::Server;
@@ -135,10 +135,10 @@ fn policies_as_people_type_them(server: &Server) {
         Ok::<PolicySpec, String>(serde_json::from_value(stored["spec"].clone()).unwrap())
     };
     for (text, amount) in [
-        ("20%", Amount::Percent(20)),
-        ("\"20%\"", Amount::Percent(20)),
-        ("3", Amount::Count(3)),
-        ("\"3\"", Amount::Count(3)),
+        ("20%", IntOrPercent::Percent(20)),
+        ("\"20%\"", IntOrPercent::Percent(20)),
+        ("3", IntOrPercent::Count(3)),
+        ("\"3\"", IntOrPercent::Count(3)),
     ] {
         assert_eq!(
             typed(&format!("limits: {{maxUnavailable: {text}}}")).unwrap().limits.max_unavailable,

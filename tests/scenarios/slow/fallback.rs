@@ -8,7 +8,7 @@ use powerhand::{
         Write::{ForceOff, On},
         fleet::{PASSWORD, SECRET},
     },
-    model::{FALLBACK, Reason, Truth},
+    model::{ConditionStatus, FALLBACK, Reason},
 };
 use serde_json::json;
 use uuid::Uuid;
@@ -59,7 +59,10 @@ impl World {
     /// Hangs `node-1` with its primary way down, and sees that no command goes by its fallback.
     async fn see_fallback_unused(&self, why: &str) {
         let condition = self.host("node-1").condition(FALLBACK).cloned().unwrap();
-        assert!(condition.status == Truth::False && condition.message.contains(why), "{condition:?}");
+        assert!(
+            condition.status == ConditionStatus::False && condition.message.contains(why),
+            "{condition:?}"
+        );
 
         self.server("node-1").bmc.set_silent(true);
         self.machine("node-1").hang();
@@ -75,7 +78,7 @@ impl World {
 
 async fn a_fallback_with_its_own_uuid_fences_when_the_primary_is_down(world: &mut World) {
     let _ipmi = world.start_with_old_board().await;
-    assert_eq!(world.host("node-1").condition(FALLBACK).unwrap().status, Truth::True);
+    assert_eq!(world.host("node-1").condition(FALLBACK).unwrap().status, ConditionStatus::True);
     world.server("node-1").bmc.set_silent(true);
     world.start_controller();
     hang_and_see_it_repaired(world).await;

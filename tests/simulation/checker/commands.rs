@@ -2,7 +2,7 @@
 
 use powerhand::{
     model::{ActionType, Command, Host, Mode, OffBy, names},
-    plan::Order,
+    plan::PowerCommand,
 };
 
 use super::Sending;
@@ -13,8 +13,8 @@ use crate::{
 };
 
 impl World {
-    /// The executor has read the BMC and the premises, and is about to store the intent.
-    pub(crate) fn check_order(&mut self, process: usize, order: &Order, so_far: &Sending) -> Sending {
+    /// The executor has read the BMC and the preconditions, and is about to store the intent.
+    pub(crate) fn check_order(&mut self, process: usize, order: &PowerCommand, so_far: &Sending) -> Sending {
         let sender = (process, self.processes[process].life);
         let sending = Sending { action: order.action.clone(), sender, ..so_far.clone() };
         let Some((version, status)) = &order.stored else { return sending };
@@ -53,7 +53,7 @@ impl World {
         known.is_some() || self.cluster.objects.policies.is_empty()
     }
 
-    pub(crate) fn check_intent(&mut self, host: &Host, order: &Order, sending: &Sending) {
+    pub(crate) fn check_intent(&mut self, host: &Host, order: &PowerCommand, sending: &Sending) {
         let is_first = host.status.intent.as_ref().is_none_or(|last| last.action != order.action);
         if sending.cause.is_some() && self.ledger.recabled < 0 && is_first && order.command != Command::On {
             self.count_power_off(number(&host.meta.name));
@@ -73,14 +73,20 @@ impl World {
         self.require(right, "P3", "a write to another machine's BMC");
     }
 
-    pub(crate) fn check_send(&mut self, process: usize, order: &Order, index: usize, sending: &Sending) {
+    pub(crate) fn check_send(
+        &mut self,
+        process: usize,
+        order: &PowerCommand,
+        index: usize,
+        sending: &Sending,
+    ) {
         self.ledger.tally.commands += 1;
         self.check_machine(&order.target.host, index, sending.read_at);
         if order.stored.is_none() {
             self.ledger.tally.rescues += 1;
             self.ledger.of[index].rescued = true;
             let ours = self.ledger.of[index].commanded_by.contains(&order.action) || self.ledger.recabled > 0;
-            let was_blocked = self.script.status_blocked_until > 0 && order.premises.host.is_some();
+            let was_blocked = self.script.status_blocked_until > 0 && order.preconditions.host.is_some();
             let allowed = order.command == Command::On
                 && (self.machines[number(&order.target.host)].control_plane || was_blocked)
                 && ours;

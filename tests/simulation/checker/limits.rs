@@ -50,8 +50,9 @@ impl World {
             && matches!(machine.bmc.kind, crate::bmc::Kind::Plain | crate::bmc::Kind::ShowsResets);
         let recovered = machine.is_well(now)
             && !self.cluster.objects.remediations.contains_key(&format!("checks/{}", name(index)))
-            && node
-                .is_some_and(|node| node.is_ready() && node.conditions[1].1 != powerhand::model::Truth::True);
+            && node.is_some_and(|node| {
+                node.is_ready() && node.conditions[1].1 != powerhand::model::ConditionStatus::True
+            });
         let informed = self.has_seen_all(process, NOTICED);
 
         let unproven = machine.bmc.anonymous
@@ -87,10 +88,10 @@ impl World {
             let members = self.cluster.members;
             let is_sound = |other: &usize| {
                 let (since, until) = self.machines[*other].pods_unready;
-                *other != index
-                    && !self.has_failed(*other, planned)
-                    && !(self.is_starting_etcd(*other) && planned > self.machines[*other].since + NOTICED)
-                    && !(now < until && planned - since > 25 * SECOND)
+                let is_starting =
+                    self.is_starting_etcd(*other) && planned > self.machines[*other].since + NOTICED;
+                let is_unready = now < until && planned - since > 25 * SECOND;
+                *other != index && !self.has_failed(*other, planned) && !is_starting && !is_unready
             };
             let majority = (0..members).filter(is_sound).count() * 2 > members;
             let all_known = self.cluster.objects.nodes.len() == self.machines.len() && sending.had_node;
@@ -176,10 +177,9 @@ impl World {
         let works = self.machines[index].is_well(self.now)
             && host.status.incident.is_none()
             && host.status.power != Some(powerhand::model::Power::Off)
-            && objects
-                .nodes
-                .get(&host.meta.name)
-                .is_some_and(|node| node.is_ready() && node.conditions[1].1 != powerhand::model::Truth::True)
+            && objects.nodes.get(&host.meta.name).is_some_and(|node| {
+                node.is_ready() && node.conditions[1].1 != powerhand::model::ConditionStatus::True
+            })
             && self.now - self.machines[index].last_heartbeat < 11 * SECOND
             && objects.remediations.is_empty();
         let is_out = |other: &usize| {

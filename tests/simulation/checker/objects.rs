@@ -2,8 +2,8 @@
 
 use powerhand::{
     model::{
-        Action, ActionStatus, ActionType, Command, Host, HostState, Mode, Node, OffBy, Pod, Policy,
-        PolicyStatus, Reason, Truth, names,
+        Action, ActionStatus, ActionType, Command, ConditionStatus, Host, HostState, Mode, Node, OffBy, Pod,
+        Policy, PolicyStatus, Reason, names,
     },
     plan::Store,
 };
@@ -58,8 +58,10 @@ impl World {
         // Where we did not turn it off and have no probe, Kubernetes is the second witness.
         let index = self.machine_of(host);
         let found_off = run.is_some_and(|run| !self.ledger.of[index].commanded_by.contains(&run.uid));
-        let unknown =
-            objects.nodes.get(&name(index)).is_some_and(|node| node.ready() == Some(Truth::Unknown));
+        let unknown = objects
+            .nodes
+            .get(&name(index))
+            .is_some_and(|node| node.ready() == Some(ConditionStatus::Unknown));
         let witnessed = !found_off
             || unknown
             || self.is_probed(index)

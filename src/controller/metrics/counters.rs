@@ -28,7 +28,7 @@ pub(in crate::controller) enum Call {
     Command,
 }
 
-pub(in crate::controller) struct Tallies {
+pub(in crate::controller) struct Counters {
     actions: Family<Labels<3>, Counter>,
     to_fence: Histogram,
     to_recover: Histogram,
@@ -68,10 +68,10 @@ fn first_in_incident(snapshot: &Snapshot, action: &Action, milestone: Milestone)
     (at >= since && !is_repeat).then(|| elapsed(since, at).as_secs_f64())
 }
 
-impl Default for Tallies {
+impl Default for Counters {
     /// Every series starts at zero: Prometheus sees no increase in one that appears at 1.
     fn default() -> Self {
-        let tallies = Self {
+        let counters = Self {
             actions: Family::default(),
             to_fence: Histogram::new(FENCE_SECONDS),
             to_recover: Histogram::new(RECOVERY_SECONDS),
@@ -81,23 +81,25 @@ impl Default for Tallies {
         for kind in [ActionType::Reboot, ActionType::PowerOff, ActionType::PowerOn, ActionType::Reprovision] {
             for result in [Phase::Succeeded, Phase::Failed, Phase::Cancelled] {
                 for automatic in [false, true] {
-                    tallies.actions.get_or_create_owned(&action_labels(kind, automatic, result));
+                    counters.actions.get_or_create_owned(&action_labels(kind, automatic, result));
                 }
             }
         }
         for protocol in Bmc::PROTOCOLS {
             for call in [Call::Read, Call::Command] {
-                tallies.calls.get_or_create_owned(&[("protocol", protocol.into()), label("call", call)]);
+                counters.calls.get_or_create_owned(&[("protocol", protocol.into()), label("call", call)]);
             }
             for fault in FAULTS {
-                tallies.errors.get_or_create_owned(&[("protocol", protocol.into()), ("fault", fault.into())]);
+                counters
+                    .errors
+                    .get_or_create_owned(&[("protocol", protocol.into()), ("fault", fault.into())]);
             }
         }
-        tallies
+        counters
     }
 }
 
-impl Tallies {
+impl Counters {
     /// Counts what `event` adds to an action's record. It is called before `snapshot` has the event.
     pub(in crate::controller) fn see(&self, event: &Event, snapshot: &Snapshot, now: Timestamp) {
         let Event::Action(Change::Listed(new) | Change::Seen(new) | Change::Written(new)) = event else {
@@ -105,7 +107,7 @@ impl Tallies {
         };
         let Some(old) = snapshot.actions.get(&new.meta.name).map(|row| &row.object) else { return };
         let is_news = old.meta.uid == new.meta.uid && old.meta.version < new.meta.version;
-        if !is_news || old.status.is_finished() || !snapshot.sight.leads(now) {
+        if !is_news || old.status.is_finished() || !snapshot.connectivity.leads(now) {
             return;
         }
         if let Some(result) = new.status.phase.filter(|_| new.status.is_finished()) {

@@ -19,7 +19,7 @@ use crate::{
 };
 
 #[derive(Clone, Default)]
-pub(super) struct Census {
+pub(super) struct Gauges {
     states: BTreeMap<HostState, u32>,
     hosts_waiting: BTreeMap<Reason, u32>,
     policies_waiting: BTreeMap<Reason, u32>,
@@ -72,10 +72,10 @@ fn gauges(key: &'static str, counts: BTreeMap<impl Debug, u32>) -> Family<Labels
     family
 }
 
-impl Census {
+impl Gauges {
     pub(super) fn of(snapshot: &Snapshot, connector: &Connector, now: Timestamp) -> Self {
         use HostState::*;
-        let mut census = Self {
+        let mut gauges = Self {
             states: [Held, Parked, Working, Off, Unarmed, Suspect, Healthy].map(|state| (state, 0)).into(),
             policies_waiting: [Reason::Storm, Reason::RateLatched, Reason::InvalidPolicy]
                 .map(|reason| (reason, 0))
@@ -86,23 +86,23 @@ impl Census {
         };
         for status in snapshot.hosts.iter().map(|row| &row.object.status) {
             // A host with no status yet could not be fenced.
-            *census.states.entry(status.state.unwrap_or(Unarmed)).or_default() += 1;
+            *gauges.states.entry(status.state.unwrap_or(Unarmed)).or_default() += 1;
             if let Some(since) = boot_owed_since(status) {
-                census.longest_owed_boot = census.longest_owed_boot.max(elapsed(since, now));
+                gauges.longest_owed_boot = gauges.longest_owed_boot.max(elapsed(since, now));
             }
             if status.waiting.is_empty() {
                 continue;
             }
-            count_reasons(&mut census.hosts_waiting, &status.waiting);
-            census.left_off += u32::from(is_left_off(status));
+            count_reasons(&mut gauges.hosts_waiting, &status.waiting);
+            gauges.left_off += u32::from(is_left_off(status));
             if let Some(held) = status.condition(HELD) {
-                census.oldest_hold = census.oldest_hold.max(elapsed(held.last_transition_time, now));
+                gauges.oldest_hold = gauges.oldest_hold.max(elapsed(held.last_transition_time, now));
             }
         }
         for policy in snapshot.policies.iter() {
-            count_reasons(&mut census.policies_waiting, &policy.object.status.waiting);
+            count_reasons(&mut gauges.policies_waiting, &policy.object.status.waiting);
         }
-        census
+        gauges
     }
 
     pub(super) fn register(self, registry: &mut Registry) {

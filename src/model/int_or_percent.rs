@@ -11,14 +11,14 @@ const RANGE: &str = "must be a count of 1 or more, or a percentage from 1% to 10
 /// A count, or a percentage of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
-pub enum Amount {
+pub enum IntOrPercent {
     /// This many.
     Count(usize),
     /// This share.
     Percent(usize),
 }
 
-impl Amount {
+impl IntOrPercent {
     /// Of `total` hosts, rounded down but at least one.
     pub fn rounded_down(self, total: usize) -> usize {
         match self {
@@ -36,7 +36,7 @@ impl Amount {
     }
 }
 
-impl fmt::Display for Amount {
+impl fmt::Display for IntOrPercent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Count(count) => write!(f, "{count}"),
@@ -45,7 +45,7 @@ impl fmt::Display for Amount {
     }
 }
 
-impl TryFrom<Value> for Amount {
+impl TryFrom<Value> for IntOrPercent {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
@@ -58,22 +58,22 @@ impl TryFrom<Value> for Amount {
     }
 }
 
-impl From<Amount> for Value {
-    fn from(amount: Amount) -> Self {
+impl From<IntOrPercent> for Value {
+    fn from(amount: IntOrPercent) -> Self {
         match amount {
-            Amount::Count(count) => count.into(),
-            Amount::Percent(_) => amount.to_string().into(),
+            IntOrPercent::Count(count) => count.into(),
+            IntOrPercent::Percent(_) => amount.to_string().into(),
         }
     }
 }
 
-impl JsonSchema for Amount {
+impl JsonSchema for IntOrPercent {
     fn inline_schema() -> bool {
         true
     }
 
     fn schema_name() -> Cow<'static, str> {
-        "Amount".into()
+        "IntOrPercent".into()
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
@@ -93,7 +93,7 @@ mod tests {
 
     #[test]
     fn percentages_round_as_documented() {
-        let fifth = Amount::try_from(json!("20%")).unwrap();
+        let fifth = IntOrPercent::try_from(json!("20%")).unwrap();
         assert_eq!([3, 10, 11].map(|total| fifth.rounded_up(total)), [1, 2, 3]);
         assert_eq!([3, 10, 14].map(|total| fifth.rounded_down(total)), [1, 2, 2]);
     }
@@ -101,7 +101,7 @@ mod tests {
     #[test]
     fn zero_and_more_than_everything_are_rejected() {
         for bad in [json!(0), json!(-1), json!("0%"), json!("101%"), json!(0.2), json!("some")] {
-            assert_eq!(Amount::try_from(bad), Err(RANGE));
+            assert_eq!(IntOrPercent::try_from(bad), Err(RANGE));
         }
     }
 }

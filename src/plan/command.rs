@@ -1,15 +1,15 @@
 //! A power command, with the checks that the executor makes before it sends it:
 //!
-//! 1. take the BMC's turn and keep it to the end, read the BMC, and see that [`Order::accepts`] the reading;
-//! 2. read the [`Premises`] again;
-//! 3. store the status from [`Order::intend`];
+//! 1. take the BMC's turn and keep it to the end, read the BMC, and see that [`PowerCommand::accepts`] the reading;
+//! 2. read the [`Preconditions`] again;
+//! 3. store the status from [`PowerCommand::intend`];
 //! 4. if the term is still running and it is not past [`SEND_WITHIN`], send, once.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Notice, Premises, Target, Version, step::log};
+use super::{Notice, Preconditions, Target, Version, step::log};
 use crate::model::{
     Answer, Approval, Command, Hardware, HostStatus, INTENT_DEADLINE, Identity, Intent, Milestone, Power,
     Purpose, Reading, elapsed,
@@ -21,7 +21,7 @@ pub const SEND_WITHIN: Duration = Duration::from_secs(15);
 
 /// One power command.
 #[derive(Clone, Debug)]
-pub struct Order {
+pub struct PowerCommand {
     /// The BMC.
     pub target: Target,
     /// The command.
@@ -29,7 +29,7 @@ pub struct Order {
     /// The UID of its action.
     pub action: String,
     /// What must still be so in the cluster.
-    pub premises: Premises,
+    pub preconditions: Preconditions,
     /// The host's version and status. Only the power-on of a control-plane host whose API server
     /// is lost has none: its intent was stored with the power-off's.
     pub stored: Option<(Version, HostStatus)>,
@@ -42,15 +42,15 @@ pub struct Order {
 }
 
 /// The arming of an approved installer. It takes many requests, so the executor reads the
-/// premises before the first and again until the last, and stops if they no longer hold.
+/// preconditions before the first and again until the last, and stops if they no longer hold.
 #[derive(Clone, Debug)]
-pub struct InstallOrder {
+pub struct InstallCommand {
     /// The BMC.
     pub target: Target,
     /// What to arm.
     pub approval: Approval,
     /// What must still be so in the cluster.
-    pub premises: Premises,
+    pub preconditions: Preconditions,
     /// It does not begin after this, since the approval was checked too long ago.
     pub begin_by: Timestamp,
     /// It is given up at this time.
@@ -58,14 +58,14 @@ pub struct InstallOrder {
     pub(super) identity: Identity,
 }
 
-impl InstallOrder {
+impl InstallCommand {
     /// Whether the BMC still stands for the right machine, and nobody has started that.
     pub fn accepts(&self, reading: &Reading) -> bool {
         self.identity.is_still(&reading.identity) && reading.power != Power::On
     }
 }
 
-impl Order {
+impl PowerCommand {
     /// How much to read of the BMC first.
     pub fn purpose(&self) -> Purpose {
         if self.allowed.is_some() { Purpose::Boot } else { Purpose::Power }

@@ -27,14 +27,14 @@ impl Drop for Thread {
 }
 
 /// Where a controller watches the Leases, reads BMCs and probes ports.
-pub struct Lookouts {
+pub struct Runtimes {
     bmcs: Thread,
     heartbeats: Thread,
     /// No other call may share a connection that the resting thread drives.
     cluster: Option<Cluster>,
 }
 
-impl Lookouts {
+impl Runtimes {
     /// Starts the threads. `config` leads to the controller's cluster.
     pub fn start(config: kube::Config) -> io::Result<Self> {
         let rest = || std::thread::sleep(GATHER);
@@ -56,8 +56,8 @@ impl Lookouts {
     }
 }
 
-impl fmt::Debug for Lookouts {
+impl fmt::Debug for Runtimes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Lookouts").finish_non_exhaustive()
+        f.debug_struct("Runtimes").finish_non_exhaustive()
     }
 }

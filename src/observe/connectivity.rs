@@ -8,7 +8,7 @@ use crate::model::elapsed;
 
 /// The election asks the API server every 2 s. A gap this long is shorter than a heartbeat's
 /// interval, so no renewal that an outage swallowed can count against its node.
-pub const BLIND_AFTER: Duration = Duration::from_secs(8);
+pub const DISCONNECTED_AFTER: Duration = Duration::from_secs(8);
 
 /// The result of one round of the election.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,20 +21,20 @@ pub struct Contact {
 
 /// Our contact with the API server.
 #[derive(Debug, Default)]
-pub struct Sight {
+pub struct Connectivity {
     /// Since when we have seen without a gap. Silence is never timed from before this.
     pub since: Timestamp,
     /// Since when we have both seen and led. Stored times are never counted from before this.
-    pub tenure: Timestamp,
+    pub leader_since: Timestamp,
     /// The last round of the election.
     pub last: Contact,
     contact: Option<Timestamp>,
 }
 
-impl Sight {
+impl Connectivity {
     /// Whether the API server has stopped answering us.
-    pub fn is_blind(&self, now: Timestamp) -> bool {
-        self.contact.is_none_or(|contact| elapsed(contact, now) >= BLIND_AFTER)
+    pub fn is_disconnected(&self, now: Timestamp) -> bool {
+        self.contact.is_none_or(|contact| elapsed(contact, now) >= DISCONNECTED_AFTER)
     }
 
     /// When the API server last answered.
@@ -48,17 +48,18 @@ impl Sight {
     }
 
     pub(super) fn start_afresh(&mut self, now: Timestamp) {
-        (self.since, self.tenure) = (now, now);
+        (self.since, self.leader_since) = (now, now);
     }
 
     pub(super) fn contact(&mut self, contact: Contact, now: Timestamp) -> bool {
-        let (was_blind, led, was_alone) = (self.is_blind(now), self.leads(now), self.last.alone);
+        let (was_disconnected, led, was_alone) =
+            (self.is_disconnected(now), self.leads(now), self.last.alone);
         (self.last, self.contact) = (contact, Some(now));
-        if was_blind {
+        if was_disconnected {
             self.start_afresh(now);
         } else if !led {
-            self.tenure = now;
+            self.leader_since = now;
         }
-        was_blind || led != self.leads(now) || was_alone != contact.alone
+        was_disconnected || led != self.leads(now) || was_alone != contact.alone
     }
 }

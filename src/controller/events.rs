@@ -23,10 +23,10 @@ enum Item {
     Flush(oneshot::Sender<()>),
 }
 
-pub(super) struct Notices(mpsc::Sender<Item>);
+pub(super) struct EventPublisher(mpsc::Sender<Item>);
 
 /// The queue, and the task that publishes from it.
-pub(super) fn start(cluster: Cluster, replica: String) -> (Notices, impl Future<Output = ()>) {
+pub(super) fn start(cluster: Cluster, replica: String) -> (EventPublisher, impl Future<Output = ()>) {
     let (sender, mut queue) = mpsc::channel(QUEUE);
     let publisher = async move {
         while let Some(item) = queue.recv().await {
@@ -42,7 +42,7 @@ pub(super) fn start(cluster: Cluster, replica: String) -> (Notices, impl Future<
             }
         }
     };
-    (Notices(sender), publisher)
+    (EventPublisher(sender), publisher)
 }
 
 async fn publish<K: Kind>(
@@ -62,7 +62,7 @@ fn log(host: Option<&str>, policy: Option<&str>, Notice { event, message }: &Not
     }
 }
 
-impl Notices {
+impl EventPublisher {
     pub(super) fn about_host(&self, host: &Version, notices: Vec<Notice>) {
         for notice in notices {
             log(Some(&host.name), None, &notice);
