@@ -108,11 +108,12 @@ def upgrade(site: Site, old: install.Release) -> None:
 def bench(site: Site) -> None:
     """times a hang of each machine, with BMCs that act at once"""
     set_latency(0)
-    rows = []
+    rows: list[str] = []
     waiting = list(MACHINES)
     while waiting:
         leading = site.leader()[0]
-        machine = leading if len(waiting) == len(MACHINES) else waiting[0]
+        # First the leader's machine, then others where there is a choice.
+        machine = next((name for name in waiting if name != leading), leading) if rows else leading
         waiting.remove(machine)
         site.move_writer(machine)
         # Silence is timed from the last heartbeat, so a hang just after one is the slowest.
