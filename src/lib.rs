@@ -11,6 +11,7 @@ pub mod cli;
 pub mod clock;
 pub mod cluster;
 pub mod controller;
+#[cfg(feature = "mock")]
 pub mod mock;
 pub mod model;
 pub mod observe;

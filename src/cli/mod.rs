@@ -7,12 +7,14 @@ mod cancel;
 mod cleanup;
 mod completions;
 mod connect;
+#[cfg(feature = "mock")]
 mod demo;
 mod doctor;
 mod explain;
 mod follow;
 mod import;
 mod live;
+#[cfg(feature = "mock")]
 mod mock;
 mod output;
 mod power;
@@ -75,6 +77,7 @@ enum Command {
     /// Remove our marks and finalizers, once the controller is stopped
     Cleanup(cleanup::Args),
     /// Watch the controller repair a simulated cluster, in under a minute
+    #[cfg(feature = "mock")]
     Demo(demo::Args),
     /// Turn an inventory into BareMetalHost manifests
     Import(import::Args),
@@ -83,6 +86,7 @@ enum Command {
     /// Read or switch power straight at BMCs, with no cluster
     Bmc(bmc::Args),
     /// Serve simulated machines over Redfish, IPMI and Robot, on loopback
+    #[cfg(feature = "mock")]
     Mock(mock::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
@@ -105,10 +109,12 @@ impl Command {
             Self::Approve(args) => annotate::approve(args).await,
             Self::Reprovision(args) => reprovision::run(args).await,
             Self::Cleanup(args) => cleanup::run(args).await,
+            #[cfg(feature = "mock")]
             Self::Demo(args) => demo::run(args).await,
             Self::Doctor(args) => doctor::run(args).await,
             Self::Import(args) => import::run(args).await,
             Self::Bmc(args) => bmc::run(args).await,
+            #[cfg(feature = "mock")]
             Self::Mock(args) => mock::run(args).await,
             Self::Completions(args) => completions::run(args).await,
         }
