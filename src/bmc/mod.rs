@@ -17,7 +17,11 @@ use std::sync::Arc;
 use url::Url;
 
 use self::gate::Login;
-pub use self::{gate::LOGIN_PAUSE, handle::Bmc, redfish::certificate_of};
+pub use self::{
+    gate::LOGIN_PAUSE,
+    handle::{Bmc, Reserved, TurnLock},
+    redfish::certificate_of,
+};
 use crate::{
     clock::Clock,
     model::{BmcFault, BmcSpec, Credentials, MachineId},

@@ -12,32 +12,13 @@ use kube::{
 };
 
 use super::{Cluster, Error, call, found, objects::pages};
-use crate::model::{elapsed, names, printable};
+use crate::model::{LEADER_LEASE_SECONDS, LeaderLease, elapsed, names, printable};
 
-/// How long a follower waits for a silent leader.
-pub const LEADER_LEASE_SECONDS: u64 = 15;
 /// A leader renews its Lease every few seconds. The rest allows for the clock of whoever looks.
 pub const LEADER_SILENCE: Duration = Duration::from_secs(60);
 const LEAVING: &str = "powerhand.io/leaving-node";
 const SUCCESSOR: &str = "powerhand.io/successor";
 const WARNING: &str = "powerhand.io/warning";
-
-/// The leader's Lease.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct LeaderLease {
-    /// Its resource version, unless it is yet to be made.
-    pub version: Option<String>,
-    /// The replica that leads.
-    pub holder: Option<String>,
-    /// When the holder last renewed it, by the holder's clock.
-    pub renewed: Option<jiff::Timestamp>,
-    /// The leader's Node, while that must go off and the leader asks for a successor.
-    pub leaving: Option<String>,
-    /// A replica on another Node that offers to be that.
-    pub successor: Option<String>,
-    /// What the leader must tell people and cannot put in a status.
-    pub warning: Option<String>,
-}
 
 impl From<Lease> for LeaderLease {
     fn from(lease: Lease) -> Self {

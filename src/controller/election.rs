@@ -17,8 +17,8 @@ use uuid::Uuid;
 use super::{Events, Settings};
 use crate::{
     clock::Clock,
-    cluster::{Cluster, Error, LEADER_LEASE_SECONDS, LeaderLease},
-    model::{elapsed, later},
+    cluster::{Cluster, Error},
+    model::{LEADER_LEASE_SECONDS, LeaderLease, elapsed, later},
     observe::{Contact, Event},
 };
 

@@ -3,23 +3,20 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::{
-    sync::{Mutex, MutexGuard, Notify},
+    sync::MutexGuard,
     time::{sleep, timeout},
 };
 
 use self::routes::Routes;
+pub use self::turn::TurnLock;
 use super::{Access, Shared, driver::Driver};
 use crate::model::{
     Approval, Arming, BmcFault, Command, FaultKind, InstallMethod, Purpose, Reading, printable,
 };
 
 mod routes;
+mod turn;
 
-/// How long a read may go on once a more urgent call waits. A quick BMC has answered by then.
-const GRACE: Duration = Duration::from_secs(1);
-/// When to try again after giving way: a routine check, and any other read.
-const ROUTINE_AGAIN: Duration = Duration::from_secs(30);
-const READ_AGAIN: Duration = Duration::from_secs(1);
 /// Callers take an unanswered command to be on its way for a minute, so none may leave later than this.
 const COMMAND_TIME: Duration = Duration::from_secs(45);
 const EVENT_LOG_TIME: Duration = Duration::from_secs(120);
@@ -28,11 +25,7 @@ const EVENT_LOG_ENTRIES: usize = 5;
 /// A handle to one machine's BMC. Calls take turns, except for [`Bmc::event_log`].
 pub struct Bmc {
     routes: Routes,
-    turn: Mutex<()>,
-    /// Something other than a routine check waits for the turn.
-    wanted: Notify,
-    /// A write waits for the turn.
-    wanted_for_write: Notify,
+    turn: TurnLock,
 }
 
 /// The turn on a BMC. No other call comes between the calls that are made through it.
@@ -43,12 +36,7 @@ pub struct Reserved<'a> {
 
 impl Bmc {
     pub(super) fn open(shared: &Arc<Shared>, access: Access) -> Result<Self, BmcFault> {
-        Ok(Self {
-            routes: Routes::open(shared, &access)?,
-            turn: Mutex::default(),
-            wanted: Notify::new(),
-            wanted_for_write: Notify::new(),
-        })
+        Ok(Self { routes: Routes::open(shared, &access)?, turn: TurnLock::default() })
     }
 
     /// Every value of [`Bmc::protocol`].
@@ -69,33 +57,14 @@ impl Bmc {
         self.routes.set_arming(arming);
     }
 
-    /// Reads power and identity, and whatever else `purpose` calls for. A read of many requests
-    /// ends as [`FaultKind::Deferred`] if it would hold up a write, and a routine one for any call.
+    /// Reads power and identity, and whatever else `purpose` calls for. It may give way: see [`TurnLock::read`].
     pub async fn read(&self, purpose: Purpose) -> Result<Reading, BmcFault> {
-        let (rival, again) = match purpose {
-            Purpose::Routine => (self.wanted.notified(), ROUTINE_AGAIN),
-            _ => {
-                self.wanted.notify_waiters();
-                (self.wanted_for_write.notified(), READ_AGAIN)
-            }
-        };
-        let read = async {
-            let _turn = self.turn.lock().await;
-            Box::pin(self.routes.read(purpose)).await
-        };
-        tokio::select! {
-            result = read => result,
-            () = async { rival.await; sleep(GRACE).await }, if purpose != Purpose::Power => {
-                Err(BmcFault::new(FaultKind::Deferred(again), "the check gave way to a more urgent request"))
-            }
-        }
+        self.turn.read(purpose, || self.routes.read(purpose), sleep).await
     }
 
     /// Waits for the turn, and keeps it until the result is dropped.
     pub async fn reserve(&self) -> Reserved<'_> {
-        self.wanted.notify_waiters();
-        self.wanted_for_write.notify_waiters();
-        Reserved { routes: &self.routes, _turn: self.turn.lock().await }
+        Reserved { routes: &self.routes, _turn: self.turn.reserve().await }
     }
 
     /// [`Reserved::send`], for a caller that makes no other call meanwhile.
