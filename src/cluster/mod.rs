@@ -22,13 +22,13 @@ mod wire;
 use std::time::Duration;
 
 pub use actions::Actions;
-pub use election::*;
+pub use election::LEADER_SILENCE;
 pub use kinds::Kind;
-pub use neighbours::*;
+pub use neighbours::{GuardFault, Machine, Metal3Host, Metal3Spec};
 pub use objects::Watched;
 pub use retry::no_later_than;
-pub use secrets::*;
-pub use survey::*;
+pub use secrets::{Secret, SecretData};
+pub use survey::{CloudController, HealthCheck, ListedMachine, Seen, Survey};
 pub use transport::client;
 
 use self::{

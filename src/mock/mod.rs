@@ -12,13 +12,13 @@ mod machine;
 mod redfish;
 mod robot;
 
-pub use bmc::*;
+pub use bmc::{MockBmc, Protocol};
 pub use cluster::EmbeddedCluster;
-pub use ipmi::*;
+pub use ipmi::{IpmiFault, IpmiMock, IpmiState};
 pub use kubelet::{Kubelet, KubeletSettings, Kubelets, UNREADY, readiness};
-pub use machine::*;
-pub use redfish::*;
-pub use robot::*;
+pub use machine::{Machine, MachineState, Os, StateGuard, Supply, Write};
+pub use redfish::{CertificateKind, LoggedRequest, RedfishFault, RedfishOptions, RedfishServer};
+pub use robot::{ROBOT_ROOT_PASSWORD, RobotFault, RobotMock, RobotQuota, RobotServer, RobotState};
 
 /// Waits out a latency. Even a sleep of zero would last until the timer's next tick.
 async fn delay(clock: crate::clock::Clock, latency: std::time::Duration) {

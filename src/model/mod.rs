@@ -24,28 +24,35 @@ mod step;
 mod text;
 mod window;
 
-pub use action::*;
-pub use address::*;
-pub use approval::*;
-pub use bmc::*;
-pub use duration::*;
-pub use host::*;
-pub use identity::*;
-pub use int_or_percent::*;
+pub use action::{
+    Action, ActionSpec, ActionStatus, ActionType, Cause, DrainOverride, Entry, Milestone, Phase,
+};
+pub use address::{Address, AddressError, Privilege};
+pub use approval::{Approval, Grant, InstallMethod, Installer, Offer};
+pub use bmc::{BmcSpec, Credentials, LoginMethod, login_pause, only_line};
+pub use duration::{DAY, MINUTE, Period, go_style};
+pub use host::{Host, HostSpec, IdentitySpec};
+pub use identity::{Identity, MachineId};
+pub use int_or_percent::IntOrPercent;
 pub use leader::{LEADER_LEASE_SECONDS, LeaderLease};
-pub use marks::*;
-pub use node::*;
-pub use object::*;
-pub use pod::*;
-pub use policy::*;
-pub use power::*;
-pub use remediation::*;
-pub use report::*;
-pub use selector::*;
-pub use status::*;
-pub use step::*;
-pub use text::*;
-pub use window::*;
+pub use marks::Marks;
+pub use node::{Node, NodeLease, Taint};
+pub use object::{Meta, STATUS_NOT_WRITTEN, Stored, StringMap};
+pub use pod::Pod;
+pub use policy::{
+    Backoff, BackoffPeriod, ConditionStatus, ConditionTrigger, Drain, DrainFailure, Flapping, FoundOff,
+    Limits, Mode, Policy, PolicySpec, PolicyStatus, Repair, Storm, TaintTrigger,
+};
+pub use power::{BmcFault, Capabilities, Command, FaultKind, NextBoot, Power, Purpose, Reading};
+pub use remediation::{Remediation, RemediationSpec, RemediationStatus};
+pub use report::{APPROVED, ARMED, Condition, FALLBACK, HELD, PROTECTED, Reason, Waiting};
+pub use selector::{Labels, Operator, Requirement, Selector};
+pub use status::{
+    Arming, Boot, Hardware, HostState, HostStatus, Metal3Hold, Metal3Mode, OffBy, RefusedLogin, Settling,
+};
+pub use step::{Answer, INTENT_DEADLINE, Intent, Outcome, Running, Step};
+pub use text::{digest, printable, some_of};
+pub use window::{Weekday, Window, elapsed, later};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -13,13 +13,13 @@ mod tasks;
 use std::{collections::HashMap, time::Duration};
 
 pub use action::ActionNotes;
-pub use connectivity::*;
-pub use event::*;
-pub use host::*;
+pub use connectivity::{Connectivity, Contact, DISCONNECTED_AFTER};
+pub use event::{Change, Event, Observation, Owners, Probe, Reply, Sent};
+pub use host::{BmcNotes, HostNotes, WorkNotes};
 use jiff::Timestamp;
-pub use node::*;
-pub use table::*;
-pub use tasks::*;
+pub use node::{Heartbeats, NodeNotes, USUAL_LEASE, overdue_after};
+pub use table::{Object, Row, Table};
+pub use tasks::{Ending, Lane, Task, Tasks};
 
 use crate::model::{Action, Host, Meta, Node, NodeLease, Pod, Policy, Remediation, elapsed};
 
