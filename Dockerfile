@@ -1,7 +1,8 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked
+# Without the mock BMCs and the demo, which a cluster does not need.
+RUN cargo build --release --locked --no-default-features
 
 FROM debian:bookworm-slim
 # Hetzner's Robot is verified against the public authorities.
