@@ -1,8 +1,8 @@
 //! The login gate, which keeps accounts from being locked out.
 //!
-//! Every host that uses one credential on one BMC passes the same gate. A credential in doubt is
-//! tested by one call at a time, and two refusals in a row shut the gate: the strictest BMCs, and
-//! Robot, lock out at three. It stays shut for longer each time, until a call succeeds.
+//! All hosts that use one credential on one BMC pass the same gate. Until the credential is known to work,
+//! only one call at a time may use it. The strictest BMCs, and Robot, lock an account at three refusals in a
+//! row, so two shut the gate. It stays shut for longer each time, until a call succeeds.
 
 use std::{
     sync::{Arc, Mutex},
@@ -24,7 +24,8 @@ use crate::{
 pub const LOGIN_PAUSE: Duration = login_pause(1);
 /// The wait before a password that worked is tried again. Some iLOs refuse one now and then.
 const SECOND_CHANCE: Duration = Duration::from_secs(2);
-/// For this long after a success calls may overlap. Later the password may have been changed.
+/// For this long after a success, calls may overlap. Later the password may have been changed, and
+/// overlapping calls would each count as a failed login.
 const PROOF_LASTS: Duration = Duration::from_secs(5);
 /// How long a call waits for another host's call to test the credential. That may take five
 /// Redfish requests of 30 s: three to renew a session, and two to find a System.
@@ -55,7 +56,8 @@ impl<'a> Login<'a> {
     pub(super) fn note_accepted(&self) {
         let Some((gate, alternate)) = self.passing else { return };
         let mut state = lock(&gate.state);
-        // Only a whole call ends a refusal. Otherwise one that is refused midway would repeat for ever.
+        // After a refusal, only a whole call that succeeds opens the gate. Otherwise a call that is always
+        // refused halfway would be repeated for ever.
         if state.alternate == alternate && matches!(state.standing, Standing::Untried | Standing::Worked(_)) {
             state.standing = Standing::Worked(Instant::now());
             gate.accepted.notify_waiters();
@@ -70,7 +72,7 @@ fn alternate_of(credentials: &Credentials) -> Option<&SecretString> {
     credentials.alternate_password.as_ref().filter(differs)
 }
 
-/// Stands for one credential on one BMC.
+/// Identifies one credential on one BMC.
 pub(super) fn key(address: &Address, credentials: &Credentials) -> Key {
     Key::of(&[
         &address.login_scope(),
@@ -82,9 +84,10 @@ pub(super) fn key(address: &Address, credentials: &Credentials) -> Key {
 }
 
 pub(super) struct Gate {
-    /// Failures block every host at once, so no password is tried twice. The driver keeps such
-    /// calls from overlapping, and lets the urgent ones go first.
+    /// For Robot, where failed logins block every host at once. A refused password is then not tried a second
+    /// time. The driver itself keeps calls from overlapping, and lets the urgent ones go first.
     strict: bool,
+    /// Held by the one call that is testing the credential.
     turn: tokio::sync::Mutex<()>,
     accepted: Notify,
     state: Mutex<State>,
@@ -148,8 +151,8 @@ impl Gate {
             match self.finish(call(login), &mut turn).await {
                 Err(fault) if fault.kind == FaultKind::LoginRefused => {
                     self.refused(fault, alternate, credentials, turn.is_some(), clock.now());
-                    // The refusals must outlive the handles, or opening a new one would try again
-                    // at once, and start again from the shortest pause.
+                    // Keep the gate alive. If it were dropped with the last handle, a new handle would try
+                    // the login at once, and start again from the shortest pause.
                     let (gate, pause) = (self.clone(), login_pause(lock(&self.state).shut_in_a_row));
                     tokio::spawn(async move {
                         clock.sleep(2 * pause).await;
@@ -193,6 +196,7 @@ impl Gate {
         Ok((state.alternate, None))
     }
 
+    /// Decides what follows a refusal: the other password, a second chance, or shutting the gate.
     fn refused(&self, fault: BmcFault, tried: bool, credentials: &Credentials, alone: bool, now: Timestamp) {
         let mut state = lock(&self.state);
         state.standing = match state.standing {

@@ -11,15 +11,17 @@ use serde::{
 };
 use serde_json::{Map, Value};
 
-/// Where Redfish and Robot report power. If one is given twice with two values, neither is believed.
+/// The keys under which Redfish and Robot report power. If one appears twice with different values, the power
+/// is Unknown: picking the wrong value could prove a running machine off.
 const POWER_KEYS: [&str; 2] = ["PowerState", "operating_status"];
 /// A repair drops what lies deeper. serde_json stops at 128.
 const DEEPEST: usize = 100;
 
-/// Reads `bytes`, with U+FFFD for each piece that is no text. The error is that of the unrepaired text.
+/// Parses `bytes`, and repairs them if that fails. Bytes that are not text become U+FFFD. The error is that
+/// of the unrepaired text.
 pub(super) fn parse(bytes: &[u8]) -> Result<Value, serde_json::Error> {
     let read = |text: &str| serde_json::from_str(text).map(|Merged(value)| value);
-    // This follows a byte order mark, and removes it. Carriage returns come inside strings too.
+    // `decode` obeys a byte order mark, and removes it. Some BMCs put carriage returns inside strings.
     let text = encoding_rs::UTF_8.decode(bytes).0.replace('\r', "");
     let text = text.trim_matches(is_blank);
     read(text).or_else(|error| {
@@ -35,7 +37,8 @@ fn is_blank(c: char) -> bool {
     c == ' ' || c.is_ascii_control()
 }
 
-/// Rewrites each string and word as valid JSON, and mends stray commas and missing values.
+/// Rewrites each string and bare word as valid JSON, drops stray commas, and writes null for a missing value.
+/// With `escapes_quotes`, a backslash before a quote is an escape.
 fn repair(mut rest: &str, escapes_quotes: bool) -> String {
     let (mut out, mut depth) = (String::with_capacity(rest.len()), 0usize);
     while let Some(first) = rest.chars().next() {
@@ -63,7 +66,8 @@ fn repair(mut rest: &str, escapes_quotes: bool) -> String {
     out
 }
 
-/// A number or a bare word as JSON, and what follows. `NaN`, `007` and the like become strings.
+/// The number or bare word at the start of `text` as JSON, and the rest of `text`. `NaN`, `007` and the like
+/// become strings.
 fn word(text: &str) -> (String, &str) {
     let (word, rest) = text.split_at(text.find(['{', '[', '}', ']', ',', ':', '"']).unwrap_or(text.len()));
     let word = word.trim_end_matches(is_blank);
@@ -71,7 +75,7 @@ fn word(text: &str) -> (String, &str) {
     (value.to_string(), rest)
 }
 
-/// The string whose opening quote came before `text`, as JSON, and what follows.
+/// The string whose opening quote came just before `text` as JSON, and the rest of `text`.
 fn string(text: &str, escapes_quotes: bool) -> (String, &str) {
     let (mut content, mut rest) = (String::new(), text);
     while let Some(first) = rest.chars().next() {
@@ -103,7 +107,8 @@ fn escape(text: &str) -> (char, usize) {
     })
 }
 
-/// A value in which a repeated key keeps its last value, except for objects and [`POWER_KEYS`].
+/// A JSON value that allows repeated keys. The last value wins, except that two objects are merged, and see
+/// [`POWER_KEYS`].
 struct Merged(Value);
 
 impl<'de> Deserialize<'de> for Merged {

@@ -33,23 +33,20 @@ pub mod fuzz {
     pub use super::{ipmi::fuzz::rmcp, redfish::parse_everything as redfish, robot::fuzz::robot};
 }
 
-/// One way to a machine's BMC.
+/// One BMC address, with its trust settings and its login.
 #[derive(Clone, Debug)]
 pub struct Endpoint {
-    /// Where it is and how it is trusted.
     pub spec: BmcSpec,
-    /// How to log in.
     pub credentials: Credentials,
 }
 
 /// Everything needed to reach one machine.
 #[derive(Clone, Debug)]
 pub struct Access {
-    /// The usual way.
     pub primary: Endpoint,
-    /// The way to take when the usual one cannot be reached.
+    /// Used when `primary` cannot be reached.
     pub fallback: Option<Endpoint>,
-    /// Picks among several Systems behind one BMC. It is no identity check.
+    /// Chooses among several Redfish Systems behind one BMC. The caller must still check the identity.
     pub expected: Option<MachineId>,
     /// `alternatePassword` worked last time, so it is tried first.
     pub prefer_alternate: bool,
@@ -61,7 +58,7 @@ impl From<Endpoint> for Access {
     }
 }
 
-/// Opens BMCs. All hosts use one, since they share login gates, quotas and trust roots.
+/// Opens BMCs. All hosts use the same connector, since they share login gates, quotas and trust roots.
 #[derive(Clone)]
 pub struct Connector {
     shared: Arc<Shared>,

@@ -7,7 +7,7 @@ use std::{
 
 use crate::model::digest;
 
-/// Stands for the settings that a shared value was made from.
+/// A digest of the settings that a shared value was made from.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Key(u128);
 
@@ -47,7 +47,7 @@ impl<T> Registry<T> {
     }
 }
 
-/// Locks state that is whole after every statement, so that a panic elsewhere cannot spoil it.
+/// Locks a mutex even if it is poisoned. Use it only for state that is consistent after every statement.
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

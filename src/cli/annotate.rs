@@ -108,7 +108,7 @@ pub(super) async fn hold(
     Ok(ExitCode::SUCCESS)
 }
 
-/// What resuming an object writes, and what that does.
+/// The annotations that resume an object, and a description of their effect.
 fn resumption<'a>(
     meta: &Meta,
     incident: Option<&'a str>,

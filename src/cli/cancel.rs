@@ -35,7 +35,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         bail!("there is no batch {batch:?}; `kubectl get poweractions -L {}` lists them", names::BATCH);
     }
     actions.retain(|action| !action.status.is_finished());
-    // Those that wait go first, or one would start in the place of each that is cancelled.
+    // Waiting actions are deleted first. Otherwise one would start in the place of each running one that is
+    // cancelled.
     actions.sort_by_key(|action| action.status.phase == Some(Phase::Running));
     for action in &actions {
         found(cluster.delete::<Action>(&action.meta.name, &action.meta.uid).await)?;

@@ -23,10 +23,10 @@ use crate::{
 
 const GATHER: Duration = Duration::from_millis(100);
 const NO_CONTROLLER: Duration = Duration::from_secs(20);
-/// A controller that has just started listens to a node for a while before it takes a person's word.
+/// A controller that has just started watches a node for a while before it accepts `confirm-off`.
 const ANSWER_LIMIT: Duration = Duration::from_secs(45);
 
-/// What has been told of one action.
+/// What has been printed about one action.
 #[derive(Default)]
 struct Told {
     entries: usize,
@@ -84,7 +84,7 @@ pub(super) async fn follow(cluster: &Cluster, actions: &[Action]) -> anyhow::Res
     Ok(if all_succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Reads the host until `answer` finds the controller's in it.
+/// Polls the host until `answer` finds the controller's answer in it.
 pub(super) async fn until<T>(
     cluster: &Cluster,
     name: &str,
@@ -111,7 +111,7 @@ fn tell_progress(action: &Action, told: &mut Told, bar: &ProgressBar, on_termina
     for entry in status.timeline.iter().skip(told.entries).filter(|_| on_terminal) {
         bar.suspend(|| println!("{host}: {}", plain(&entry.message)));
     }
-    // What needs a person is said in a pipe too, or a script would seem to hang.
+    // A reason that needs a person is printed in a pipe too, or a script would seem to hang.
     let waits: Vec<Waiting> =
         status.waiting.iter().filter(|wait| !wait.reason.passes_by_itself()).cloned().collect();
     for wait in waits.iter().filter(|wait| !told.waits.contains(wait)) {

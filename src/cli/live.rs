@@ -15,7 +15,7 @@ const AFTER_ERROR: Duration = Duration::from_secs(2);
 pub(super) struct Live<K> {
     watch: BoxStream<'static, Result<Watched<K>, Error>>,
     objects: BTreeMap<String, K>,
-    /// The list in progress, which replaces them once it is whole.
+    /// The list in progress. It replaces the objects once it is complete.
     listing: BTreeMap<String, K>,
     listed: bool,
     /// When the changes that have been gathered are to be reported.
@@ -46,7 +46,8 @@ impl<K: Kind + Object> Live<K> {
         self.objects.values()
     }
 
-    /// Returns `gather` after the next change, so that a burst is one. Cancelling it loses nothing.
+    /// Waits for the next change and then for `gather` more, so that a burst of changes counts as one. It is
+    /// safe to cancel.
     pub(super) async fn changed(&mut self, gather: Duration) -> Result<(), Error> {
         sleep_until(self.retry).await;
         loop {

@@ -143,7 +143,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     result
 }
 
-/// The grammar, under the name by which the user calls it.
+/// The command line's definition, named as the user called the program.
 fn command() -> clap::Command {
     let program = std::env::args_os().next().unwrap_or_default();
     match Path::new(&program).file_stem() {

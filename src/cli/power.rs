@@ -141,7 +141,7 @@ async fn preview(cluster: &Cluster, template: &ActionSpec, hosts: &[Host]) -> an
                 blocks.extend(blocked);
                 count.to_string()
             }
-            // The shipped roles have no right to pods, and the order is of use without them.
+            // The shipped roles may not read pods, and the order of the hosts is useful without them.
             Err(error) if error.code == Some(403) => {
                 blocks.push("unknown: you may not list pods".into());
                 "?".into()

@@ -7,8 +7,8 @@ use crate::{
     model::{Action, Entry, Host, HostState, Milestone, Phase, Waiting},
 };
 
-/// A line to put first while no controller leads, since a dead host then still shows Healthy.
-/// Somebody who may not read the Lease is shown the rest all the same.
+/// A warning to print first while no controller leads, since a dead host then still shows Healthy. It is
+/// empty for a user who may not read the Lease.
 pub(super) async fn staleness(cluster: &Cluster) -> &'static str {
     match cluster.has_leader().await {
         Ok(false) => "No controller leads, so this may be out of date. To see why: powerhand doctor\n",
@@ -36,7 +36,7 @@ pub(super) fn urgency(host: &Host) -> u8 {
     }
 }
 
-/// The urgency of a host with nothing to tell.
+/// The urgency of a host that needs no attention.
 pub(super) const HEALTHY: u8 = 6;
 
 fn began(action: &Action) -> Timestamp {
@@ -64,7 +64,7 @@ pub(super) fn recent_actions<'a>(
     own
 }
 
-/// What has happened in those, in order.
+/// The entries of the `recent` actions, in order.
 pub(super) fn timeline(host: &Host, recent: &[&Action]) -> Vec<Entry> {
     let status = &host.status;
     let moment = |time: Option<Timestamp>, event, message: &str| {
@@ -76,7 +76,7 @@ pub(super) fn timeline(host: &Host, recent: &[&Action]) -> Vec<Entry> {
     ];
     let mut entries: Vec<Entry> = moments.into_iter().flatten().collect();
     for action in recent {
-        // The host's own copy is the newer.
+        // The timeline in the host's status is newer than the action's copy.
         let running = status.action.as_ref().filter(|run| run.uid == action.meta.uid);
         entries.extend_from_slice(running.map_or(&action.status.timeline, |run| &run.timeline));
     }

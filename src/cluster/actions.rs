@@ -6,10 +6,9 @@ use kube::{api::ListParams, runtime::watcher};
 use super::{Cluster, Error, Watched};
 use crate::model::{Action, names};
 
-/// Which actions.
+/// A filter on actions.
 #[derive(Clone, Copy)]
 pub enum Actions<'a> {
-    /// Every one.
     All,
     /// Those of this host.
     Of(&'a str),
@@ -34,7 +33,8 @@ impl Actions<'_> {
 }
 
 impl Cluster {
-    /// Lists actions. With an older etcd the API server goes through all of them, unless its cache will do.
+    /// Lists actions. With an older etcd the API server reads every action to filter them, unless it may use
+    /// its cache.
     pub async fn actions(&self, which: Actions<'_>) -> Result<Vec<Action>, Error> {
         self.list_at_once(if self.may_use_cache { which.params().match_any() } else { which.params() }).await
     }

@@ -14,7 +14,8 @@ use kube::{
 use super::{Cluster, Error, call, found, objects::pages};
 use crate::model::{LEADER_LEASE_SECONDS, LeaderLease, elapsed, names, printable};
 
-/// A leader renews its Lease every few seconds. The rest allows for the clock of whoever looks.
+/// A Lease that was last renewed longer ago than this has no leader. A leader renews every few seconds; the
+/// rest allows for a wrong clock on the reader's machine.
 pub const LEADER_SILENCE: Duration = Duration::from_secs(60);
 const LEAVING: &str = "powerhand.io/leaving-node";
 const SUCCESSOR: &str = "powerhand.io/successor";
@@ -55,7 +56,7 @@ impl Cluster {
         Ok(self.held_lease().await?.is_some())
     }
 
-    /// What the leader cannot say in a status, because it cannot write one.
+    /// The warning that the leader puts on its Lease when it cannot write a status.
     pub async fn leader_warning(&self) -> Result<Option<String>, Error> {
         Ok(self.held_lease().await?.and_then(|lease| lease.warning).map(|text| printable(&text, 1000)))
     }

@@ -21,15 +21,13 @@ use crate::{
 
 /// A model value that is read from one kind of Kubernetes object.
 pub trait Kind: Sized + Send + 'static {
-    /// What is parsed of its spec.
+    /// The part of the spec that is parsed.
     type Spec: Clone + Debug + Default + DeserializeOwned + Send + 'static;
-    /// What is parsed of its status.
+    /// The part of the status that is parsed.
     type Status: Clone + Debug + Default + DeserializeOwned + Send + 'static;
 
-    /// Its API resource.
     fn resource() -> ApiResource;
 
-    /// Makes the value.
     fn from_wire(wire: Wire<Self::Spec, Self::Status>) -> Self;
 
     /// The fields of a status of ours that this version does not know.
@@ -106,7 +104,8 @@ impl Kind for Policy {
         Some(&status.unknown)
     }
 
-    /// A broken policy still holds its own hosts back, and no others.
+    /// A policy that cannot be read keeps its selector, so that it stops repairs on its own hosts and on no
+    /// others.
     fn from_wire(wire: Wire<Self::Spec, Self::Status>) -> Self {
         let salvage = |spec: &Value| {
             let impossible = Requirement { key: String::new(), operator: Operator::In, values: Vec::new() };
@@ -117,7 +116,7 @@ impl Kind for Policy {
             }
         };
         let mut policy = stored(wire, salvage);
-        // Its status may hold a latch or a storm.
+        // An unreadable status may hold a latch or a storm, so the policy must turn nothing off.
         if let Some(wait) = unreadable_wait(&policy, "powerpolicy", Reason::InvalidPolicy) {
             policy.invalid.get_or_insert_with(|| format!("{}; {}", wait.message, wait.remedy));
             policy.status.waiting = vec![wait];
@@ -144,7 +143,8 @@ impl Kind for Action {
             ..ActionSpec::default()
         };
         let mut action = stored(wire, salvage);
-        // It must look neither new, or it would be run, nor finished, or it would be pruned.
+        // If the action looked new it would be run, and if it looked finished it would be pruned. So it is
+        // shown as Running.
         if let Some(wait) = unreadable_wait(&action, "poweraction", Reason::WriteFailed) {
             (action.status.phase, action.status.waiting) = (Some(Phase::Running), vec![wait]);
         }

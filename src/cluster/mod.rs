@@ -37,7 +37,8 @@ use self::{
 };
 use crate::model::printable;
 
-/// For a whole call, with its retries and the body of its answer. `retry` has the limits for each request.
+/// The time limit of a whole call, with its retries and the body of its answer. `retry` has the limits for
+/// each request.
 const CALL_LIMIT: Duration = Duration::from_secs(45);
 
 /// A failed call.
@@ -84,7 +85,7 @@ impl Error {
     }
 }
 
-/// Makes one call, within the time limit. `doing` follows "cannot" in its error.
+/// Makes one call, within the time limit. Its error reads "cannot DOING: WHY".
 async fn call<T>(
     doing: impl FnOnce() -> String,
     call: impl Future<Output = kube::Result<T>>,
@@ -130,14 +131,14 @@ impl Cluster {
         Self { client: retrying, direct: client, kept_fields: KeptFields::default(), may_use_cache: false }
     }
 
-    /// The same cluster for the leader's work. Retries end sooner, since what a plan rests on grows
-    /// old, and a write is sent again only while `leads` is true.
+    /// The same cluster, for the leader's effects. Retries end sooner, since a plan goes out of date. A write
+    /// is sent again only while `leads` returns true.
     pub fn for_leader(&self, leads: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self { client: Retries::brief(leads).around(self.direct.clone()), ..self.clone() }
     }
 
-    /// The same cluster for showing to people. Long lists come whole from the API server's cache,
-    /// which is twice as fast as pages from an older etcd, and may be a moment behind.
+    /// The same cluster, for output that people read. Long lists come in one piece from the API server's
+    /// cache. That is twice as fast as pages from an older etcd, and may be a moment behind.
     pub fn for_show(&self) -> Self {
         Self { may_use_cache: true, ..self.clone() }
     }

@@ -24,7 +24,8 @@ const HETZNER_HOST: &str = "infrastructure.cluster.x-k8s.io/HetznerBareMetalHost
 
 const POLICY: &str = "ValidatingAdmissionPolicy";
 const BINDING: &str = "ValidatingAdmissionPolicyBinding";
-/// What `deploy/guard/` installs. Without any one of these, something can be reinstalled unasked.
+/// What `deploy/guard/` installs. If any one of these is missing, some machine can be reinstalled without
+/// approval.
 const GUARD: [(&str, &str); 7] = [
     (POLICY, "powerhand-guard"),
     (POLICY, "powerhand-guard-approval"),
@@ -40,9 +41,8 @@ const GUARD_REVISION: (&str, u32) = ("powerhand.io/guard-revision", 2);
 /// A Metal3 host.
 #[derive(Clone, Debug)]
 pub struct Metal3Host {
-    /// Its metadata.
     pub meta: Meta,
-    /// The way to its BMC. The Secret is in its own namespace.
+    /// Its BMC. The Secret is in the Metal3 host's namespace.
     pub bmc: Option<BmcSpec>,
 }
 
@@ -67,7 +67,6 @@ impl Kind for Metal3Host {
 
 /// A Cluster API Machine.
 pub struct Machine {
-    /// Its metadata.
     pub meta: Meta,
     /// Its HetznerBareMetalMachine as `namespace/name`, if it has one.
     pub hetzner_machine: Option<String>,

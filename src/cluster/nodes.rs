@@ -118,7 +118,8 @@ impl Kind for NodeLease {
     }
 
     fn from_wire(Wire { metadata, spec, .. }: Wire<LeaseSpec, Skipped>) -> Self {
-        // A kubelet writes its own Lease, and must not put off its repair for ever.
+        // A kubelet writes its own Lease. If any duration were believed, a node could put off its repair for
+        // ever.
         let seconds =
             spec.lease_duration_seconds.filter(|seconds| (1..=3600).contains(seconds)).unwrap_or(40);
         Self {
@@ -136,8 +137,9 @@ impl Cluster {
         self.get(&format!("{}/{node}", names::NODE_LEASES)).await
     }
 
-    /// Writes a Node's taints, cordon and the annotations that we set, if it is still at its
-    /// version. The taints are one list to Kubernetes, so any other way would erase somebody's.
+    /// Writes a Node's taints, its cordon and our annotations, if the Node is still at the version that we
+    /// saw. Kubernetes replaces the taints as one list, so without that check we could erase somebody else's
+    /// new taint.
     pub async fn mark(&self, node: &Node) -> Result<Node, Error> {
         let keys = names::KEEP_NODE.into_iter().chain([names::MARKS]);
         let annotations: serde_json::Map<_, _> =

@@ -19,7 +19,7 @@ use crate::model::{Action, ActionSpec, STATUS_NOT_WRITTEN, StringMap};
 const PAGE: u32 = 200;
 /// 5,000 Nodes are 50 MB, and a person may be on a slow line.
 const WHOLE_LIST_LIMIT: Duration = Duration::from_secs(300);
-/// A watch is opened anew this often, which bounds how long one can be stalled.
+/// A watch is opened again this often, so a stalled one is replaced within this time.
 const WATCH_SECONDS: u32 = 55;
 
 type WireOf<K> = Wire<<K as Kind>::Spec, <K as Kind>::Status>;
@@ -39,7 +39,8 @@ fn listing<K: Kind>() -> String {
     format!("list {}", K::resource().plural)
 }
 
-/// Lists page by page, in small ones unless `params` has a limit, and keeps what `keep` makes of each object.
+/// Lists page by page, and keeps what `keep` returns for each object. The pages are small, unless `params`
+/// has a limit.
 pub(super) async fn pages<W: kube::Resource + Clone + std::fmt::Debug + DeserializeOwned, T>(
     api: Api<W>,
     plural: &str,
@@ -85,6 +86,7 @@ impl Cluster {
         }
     }
 
+    /// A short list is read from storage. One that needs more than a page comes from the API server's cache.
     async fn list_whole<K: Kind>(&self) -> Result<Vec<K>, Error> {
         let (api, params) = (self.api::<K>(None), ListParams::default().limit(PAGE));
         let page = call(listing::<K>, api.list(&params)).await?;

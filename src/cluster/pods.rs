@@ -18,8 +18,8 @@ use crate::model::{Pod, names, printable};
 const EVACUATED: &str = "DeletionByPowerhand";
 /// An API server gives up on a list after a minute.
 const LIST_LIMIT: Duration = Duration::from_secs(60);
-/// With an etcd older than 3.4.31 or 3.5.13, an exact list reads every pod of the cluster. One that
-/// takes longer than this is asked of the API server's cache too, which may be a moment behind.
+/// With an etcd older than 3.4.31 or 3.5.13, a consistent list reads every pod of the cluster. If the list
+/// takes longer than this, the API server's cache is asked too, though it may be a moment behind.
 const ASK_CACHE_AFTER: Duration = Duration::from_millis(500);
 /// The API server waits 10 s by default for an admission webhook that does not answer.
 const PAST_USUAL_WEBHOOK: Duration = Duration::from_secs(15);
@@ -57,7 +57,8 @@ fn cut_down(pod: core::Pod) -> Pod {
         |kind| status.conditions.iter().flatten().find(|it| it.type_ == kind && it.status == "True");
     let evacuated = condition("DisruptionTarget").is_some_and(|it| it.reason.as_deref() == Some(EVACUATED));
     let pending = status.phase.as_deref() == Some("Pending");
-    // A binding sets this condition. A pod that was made with its node's name gets it only from a kubelet.
+    // The scheduler's binding sets PodScheduled. A pod that was created with `nodeName` gets it only from a
+    // kubelet.
     let names_its_node = pending && condition("PodScheduled").is_none();
     let is_mirror =
         metadata.annotations.iter().flatten().any(|(key, _)| key == "kubernetes.io/config.mirror");
@@ -134,8 +135,10 @@ impl Cluster {
         unless_gone(call(doing, api.patch_status(&pod.name, &params, &patch)).await)
     }
 
-    /// Deletes a pod with no grace, by UID. No kubelet starts a pod again that `has_ended`, so its
-    /// deletion is safe however late it acts, and is waited for longer.
+    /// Force-deletes a pod, by UID.
+    ///
+    /// A kubelet never restarts a pod that `has_ended`. Deleting such a pod is safe even if the node is back
+    /// by then, so the call may take longer.
     pub async fn release(&self, pod: &Pod, has_ended: bool) -> Result<(), Error> {
         let api = Api::<core::Pod>::namespaced(self.client.clone(), &pod.namespace);
         let preconditions = kube::api::Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
@@ -145,7 +148,7 @@ impl Cluster {
         unless_gone(call_within(limit, doing, api.delete(&pod.name, &params)).await)
     }
 
-    /// Evicts a pod by UID, or only asks whether it could be. Returns why not, if a disruption
+    /// Evicts a pod by UID, or with `dry_run` only asks whether it could. Returns the reason if a disruption
     /// budget or anything else refuses.
     pub async fn evict(&self, pod: &Pod, dry_run: bool) -> Result<Option<String>, Error> {
         let api = Api::<core::Pod>::namespaced(self.client.clone(), &pod.namespace);

@@ -13,8 +13,8 @@ use tower::BoxError;
 use super::transport::ConnectionLost;
 
 const READ_LIMIT: Duration = Duration::from_secs(10);
-/// A webhook that hangs holds a write for up to 30 s, and may then let it pass. The API server
-/// itself gives up after 34 s.
+/// A webhook that hangs holds a write for up to 30 s, and may then let it pass. If we gave up sooner, no
+/// write would ever succeed. The API server itself gives up after 34 s.
 const WRITE_LIMIT: Duration = Duration::from_secs(35);
 /// The pause before a retry doubles from the first of these to the second, unless the server names one.
 const PAUSE: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(2)];
@@ -24,8 +24,8 @@ tokio::task_local! {
     static LONGER_READ_LIMIT: Duration;
 }
 
-/// Runs `work` so that none of its requests is sent again after `deadline`. A first try is the
-/// caller's to hold back, and a request in flight is not cancelled.
+/// Runs `work` so that none of its requests is retried after `deadline`. A first try is still sent, and a
+/// request in flight is not cancelled.
 pub async fn no_later_than<T>(deadline: Instant, work: impl Future<Output = T>) -> T {
     DEADLINE.scope(DEADLINE.try_with(|outer| deadline.min(*outer)).unwrap_or(deadline), work).await
 }
@@ -43,16 +43,18 @@ pub(super) struct Retries {
 }
 
 impl Retries {
-    /// An API server that has just started refuses until its caches are full, and asks for pauses of up to 30 s.
+    /// For watches and commands. An API server that has just started refuses requests until its caches are
+    /// full, and asks for pauses of up to 30 s.
     pub(super) fn patient() -> Self {
         Self { within: Duration::from_secs(35), may_write: Arc::new(|| true) }
     }
 
+    /// For the leader's effects. A write is retried only while `may_write` returns true.
     pub(super) fn brief(may_write: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self { within: Duration::from_secs(9), may_write: Arc::new(may_write) }
     }
 
-    /// The retries run in the caller's own future, so dropping a call ends them.
+    /// Wraps `client` with these retries. They run in the caller's own future, so dropping a call ends them.
     pub(super) fn around(self, client: Client) -> Client {
         let namespace = client.default_namespace().to_owned();
         Client::new(tower::service_fn(move |request| self.clone().send(client.clone(), request)), namespace)

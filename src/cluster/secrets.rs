@@ -13,10 +13,8 @@ use super::{
 };
 use crate::model::{Credentials, Meta, only_line};
 
-/// A Secret.
 #[derive(Clone, Debug)]
 pub struct Secret {
-    /// Its metadata.
     pub meta: Meta,
     /// Its login, or which key it lacks.
     pub credentials: Result<Credentials, String>,

@@ -21,7 +21,8 @@ use super::{
 };
 use crate::model::printable;
 
-/// The fields that only explain. A PowerAction's `step` is a copy of its host's `action.step`.
+/// The fields that are only shown to people, and that no decision reads. A PowerAction's `step` is a copy of
+/// its host's `action.step`.
 const EXPLAINING: [&str; 8] = [
     "/state",
     "/waiting",
@@ -39,7 +40,7 @@ const IDENTIFYING: [&str; 5] = ["uid", "at", "id", "token", "basis"];
 #[derive(Clone, Debug, Default)]
 pub struct ReadStatus<T> {
     pub(super) value: Box<T>,
-    /// The first field that matters and cannot be read, and why.
+    /// The first field that decisions need and that cannot be read, with the reason.
     pub(super) error: Option<String>,
     pub(super) unknown: UnknownFields,
 }
@@ -49,6 +50,7 @@ pub struct ReadStatus<T> {
 pub struct UnknownFields(Option<Box<(Value, Vec<String>)>>);
 
 impl<'de, T: DeserializeOwned + Default> Deserialize<'de> for ReadStatus<T> {
+    /// Parses the status again and again. After each error the field at fault is removed, so the loop ends.
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let (mut stored, mut first_error) = (Value::deserialize(deserializer)?, None);
         loop {
@@ -72,7 +74,8 @@ impl<'de, T: DeserializeOwned + Default> Deserialize<'de> for ReadStatus<T> {
                 let text = error.to_string();
                 first_error
                     .get_or_insert(printable(text.split(", expected one of").next().unwrap_or(&text), 300));
-                // The other fields still say which Node and which limits it has to do with.
+                // The other fields are still needed, to know which Node this is and which limits it counts
+                // against.
                 if path.first().and_then(|field| stored.as_object_mut()?.remove(field)).is_none() {
                     return Ok(Self { error: first_error, ..Self::default() });
                 }
@@ -81,7 +84,8 @@ impl<'de, T: DeserializeOwned + Default> Deserialize<'de> for ReadStatus<T> {
     }
 }
 
-/// Removes the field or list entry that holds `path`, if that only explains.
+/// If `path` is inside one of the [`EXPLAINING`] fields, removes that field, or only its list entry. Returns
+/// whether anything was removed.
 fn pass_over(status: &mut Value, path: &[String]) -> bool {
     let pointer = |depth: usize| path[..depth].iter().map(|part| format!("/{part}")).collect::<String>();
     let Some(depth) = (1..=path.len()).find(|depth| EXPLAINING.contains(&&*pointer(*depth))) else {
@@ -96,7 +100,8 @@ fn pass_over(status: &mut Value, path: &[String]) -> bool {
     parent.and_then(|parent| parent.remove(&path[depth - 1])).is_some()
 }
 
-/// Entries of a list move, so a field in one cannot be put back.
+/// The JSON pointer of `path`, unless it is inside a list. Entries of a list move, so a field in one cannot
+/// be put back.
 fn pointer_outside_lists(path: &serde_ignored::Path<'_>) -> Option<String> {
     use serde_ignored::Path;
     match path {
@@ -110,7 +115,8 @@ fn pointer_outside_lists(path: &serde_ignored::Path<'_>) -> Option<String> {
 }
 
 impl UnknownFields {
-    /// Copies them into `status`, except those of an action or a command that has been replaced.
+    /// Copies the unknown fields into `status`, except those of an action or a command that has been
+    /// replaced.
     fn restore(&self, status: &mut Value) {
         let Some((old, pointers)) = self.0.as_deref() else { return };
         for (parent, field) in pointers.iter().filter_map(|pointer| pointer.rsplit_once('/')) {
@@ -144,7 +150,7 @@ impl KeptFields {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Makes an object's value, and keeps its unknown fields.
+    /// Converts an object, and keeps its unknown fields for the next write of its status.
     pub(super) fn read<K: Kind>(&self, wire: Wire<K::Spec, K::Status>) -> K {
         if let Some(fields) = K::unknown_fields(&wire.status).filter(|fields| fields.0.is_some()) {
             let key = key::<K>(wire.metadata.namespace.as_deref(), wire.metadata.name.as_deref());

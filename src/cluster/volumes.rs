@@ -53,7 +53,8 @@ fn holds(requirement: &NodeSelectorRequirement, value: Option<&str>) -> bool {
 }
 
 impl Volume {
-    /// A volume that is only tied to a zone or region is on the network. In any other doubt it counts.
+    /// A volume that is tied only to a zone or a region is network storage. In any other doubtful case it
+    /// counts as local, since a reinstall may lose it.
     fn is_local_to(&self, node: &Node) -> bool {
         let is_wide = |key: &str| ["zone", "region", "location"].iter().any(|scope| key.ends_with(scope));
         let fits = |term: &NodeSelectorTerm| {

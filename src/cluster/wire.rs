@@ -36,7 +36,8 @@ impl<'de> Deserialize<'de> for Skipped {
     }
 }
 
-/// A part of one of our resources. One that cannot be read must not end the watch of the others.
+/// The spec of one of our resources. An error is kept as a value, since otherwise one bad object would end
+/// the watch of all.
 #[derive(Clone, Debug, Default)]
 pub enum Lenient<T> {
     #[default]

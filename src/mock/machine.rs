@@ -17,11 +17,9 @@ use crate::clock::Clock;
 /// The state of a machine's power supply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Supply {
-    /// Running.
     On,
     /// Still running, with a power-off under way.
     PoweringOff,
-    /// Off.
     Off,
     /// Still off, with a power-on under way.
     PoweringOn,
@@ -66,13 +64,9 @@ pub enum Write {
 /// Everything about a machine. Tests may read and change any of it.
 #[derive(Clone, Debug)]
 pub struct MachineState {
-    /// Its system UUID.
     pub uuid: Uuid,
-    /// Its serial number.
     pub serial: String,
-    /// Its model.
     pub model: String,
-    /// Its power supply.
     pub supply: Supply,
     /// What runs on it.
     pub os: Os,
@@ -119,7 +113,8 @@ impl fmt::Debug for Follower {
     }
 }
 
-/// A machine's state, locked. Its kubelet hears of a change before anyone else can see it.
+/// A machine's state, locked. Its kubelet is told of a change before the lock is released, so no BMC can
+/// report the change first.
 #[derive(Debug)]
 pub struct StateGuard<'a> {
     state: MutexGuard<'a, MachineState>,
@@ -207,7 +202,7 @@ impl Machine {
         StateGuard { state, before }
     }
 
-    /// Calls `follower`, with the state locked, whenever what runs or the time of the next change moves.
+    /// Calls `follower`, with the state locked, whenever `os` or the time of the next change is different.
     pub(super) fn follow(&self, follower: impl Fn(Os) + Send + Sync + 'static) {
         self.state().follower = Some(Follower(Arc::new(follower)));
     }

@@ -1,4 +1,4 @@
-//! Simulated machines behind Redfish, IPMI and Robot fronts, and an embedded cluster.
+//! Simulated machines that are served over Redfish, IPMI and Robot, and an embedded cluster.
 //!
 //! Nothing here imports [`crate::bmc`], so that a driver and its mock cannot share a mistake.
 //! Everything listens on loopback.

@@ -59,7 +59,7 @@ fn bad<T>(why: impl Into<String>) -> Result<T, AddressError> {
     Err(AddressError(why.into()))
 }
 
-/// Whether what follows a colon is a port, right or wrong, with any options after it.
+/// Whether the text after a colon is meant as a port, valid or not. Options may follow the port.
 fn is_port(rest: &str) -> bool {
     rest.split(['/', '?']).next().is_some_and(|port| port.bytes().all(|byte| byte.is_ascii_digit()))
 }
@@ -151,7 +151,7 @@ impl Address {
         }
     }
 
-    /// What counts failed logins: one BMC, or all of Robot.
+    /// The place that counts failed logins and locks accounts: one BMC, or all of Robot.
     pub fn login_scope(&self) -> String {
         match self {
             Self::Redfish { origin, .. } => origin.to_string(),

@@ -98,8 +98,8 @@ pub struct Approval {
 }
 
 impl Offer {
-    /// Exchanges `token` for a grant that lasts `valid_for`, if it is this offer's and the
-    /// machine is still as `basis` says.
+    /// Exchanges `token` for a grant that lasts `valid_for`. The token must be this offer's, the offer must
+    /// not have expired, and `basis`, the digest of the machine as it is now, must be unchanged.
     pub fn accept(
         &self,
         token: &str,
@@ -115,7 +115,8 @@ impl Offer {
 }
 
 impl Grant {
-    /// The approval, while the grant has not lapsed and the machine is still as `basis` says.
+    /// The approval, if the grant has not expired and `basis`, the digest of the machine as it is now, is
+    /// unchanged.
     pub fn approval(&self, basis: &str, now: Timestamp) -> Option<Approval> {
         (basis == self.basis && now < self.lapses).then(|| Approval { installer: self.installer.clone() })
     }

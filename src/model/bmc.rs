@@ -54,9 +54,7 @@ pub enum LoginMethod {
 /// A login to a BMC.
 #[derive(Clone, Debug)]
 pub struct Credentials {
-    /// The account.
     pub username: String,
-    /// Its password.
     pub password: SecretString,
     /// A second password to try while a fleet's is being rotated.
     pub alternate_password: Option<SecretString>,
@@ -67,8 +65,8 @@ pub struct Credentials {
 /// How long no login is tried once a credential has been refused `refusals_in_a_row` times. One
 /// refusal is one round, in which the password and its alternate may both have been tried.
 ///
-/// A login during a lock-out can start that lock-out again, so the pause must outlast it. Most last
-/// 10 minutes at most, and the longest an hour. The pauses are 10.5, 21, 42 and then 63 minutes.
+/// A login during a lock-out can start that lock-out again, so the pause must be longer than the lock-out.
+/// Most last 10 minutes or less, and the longest an hour. The pauses are 10.5, 21, 42 and then 63 minutes.
 pub const fn login_pause(refusals_in_a_row: u32) -> Duration {
     let times = match refusals_in_a_row {
         0 | 1 => 1,
@@ -79,8 +77,8 @@ pub const fn login_pause(refusals_in_a_row: u32) -> Duration {
     Duration::from_secs(630 * times)
 }
 
-/// The one line of a saved password, without the blank lines and the byte order mark that editors
-/// add. Spaces in it are kept. It is empty for a blank text, and `None` for one of several lines.
+/// The one line of a saved password, without the blank lines and the byte order mark that editors add. Spaces
+/// are kept. A blank text gives an empty line, and a text of several lines gives `None`.
 pub fn only_line(saved: &str) -> Option<&str> {
     let lines = saved.trim_start_matches('\u{feff}').split(['\r', '\n']);
     let mut lines = lines.filter(|line| !line.trim().is_empty());

@@ -5,9 +5,7 @@ use std::{borrow::Cow, fmt, str::FromStr, time::Duration};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-/// One minute.
 pub const MINUTE: Duration = Duration::from_secs(60);
-/// One day.
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const TEN_YEARS: u64 = 3650 * DAY.as_secs();
 const UNITS: [(&str, u64); 4] = [("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];

@@ -45,7 +45,8 @@ pub struct HostSpec {
 }
 
 impl HostSpec {
-    /// Its BMC's address as one word of a shell command. One that does not parse may hold a password.
+    /// The BMC's address, quoted for a shell. An address that does not parse may hold a password, so a
+    /// placeholder is given instead.
     pub fn address_for_shell(&self) -> String {
         match self.bmc.as_ref().filter(|bmc| bmc.address.parse::<super::Address>().is_ok()) {
             Some(bmc) => format!("'{}'", bmc.address.trim().replace('\'', r"'\''")),

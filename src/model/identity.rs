@@ -9,15 +9,15 @@ use uuid::Uuid;
 pub struct MachineId(u128);
 
 impl MachineId {
-    /// Reads a UUID. Text that is none, and the fillers that many boards share, give `None`.
+    /// Parses a UUID. Gives `None` for other text, and for the placeholders that many boards share.
     pub fn parse(text: &str) -> Option<Self> {
         const FILLERS: [MachineId; 3] =
             [MachineId(0), MachineId(u128::MAX), MachineId::of(0x03000200_0400_0500_0006_000700080009)];
         Some(Self::of(Uuid::parse_str(text.trim()).ok()?.as_u128())).filter(|id| !FILLERS.contains(id))
     }
 
-    /// SMBIOS reverses the first three fields and IPMI all sixteen bytes, so the least value
-    /// that those two steps can reach stands for them all.
+    /// One value for every byte order of `uuid`. SMBIOS reverses the first three fields, and IPMI all sixteen
+    /// bytes. Applying the two in turn visits every order that they can make, and the least value is taken.
     const fn of(uuid: u128) -> Self {
         let (mut value, mut least, mut step) = (uuid, uuid, 0);
         while step < 7 {
@@ -60,7 +60,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// The UUID, unless it is absent or a filler.
+    /// The UUID, unless it is absent or a placeholder.
     pub fn machine_id(&self) -> Option<MachineId> {
         self.uuid.as_deref().and_then(MachineId::parse)
     }
@@ -73,8 +73,10 @@ impl Identity {
             .any(|own| own.trim().eq_ignore_ascii_case(serial.trim()))
     }
 
-    /// Whether `now` is the machine that this identity was read from, by the strongest mark
-    /// that it had then.
+    /// Whether `now` is the same machine as this earlier identity.
+    ///
+    /// Two different serial numbers always mean no. Otherwise the best identifier decides: the provider IDs,
+    /// then the UUID, then the serial number.
     pub fn is_still(&self, now: &Self) -> bool {
         if self == now {
             true
@@ -89,7 +91,7 @@ impl Identity {
         }
     }
 
-    /// The strongest mark, for messages.
+    /// The best identifier, for messages.
     pub fn describe(&self) -> String {
         match (self.provider_ids.first(), &self.uuid, &self.serial) {
             (Some(id), ..) => id.clone(),

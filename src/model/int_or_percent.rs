@@ -19,7 +19,7 @@ pub enum IntOrPercent {
 }
 
 impl IntOrPercent {
-    /// Of `total` hosts, rounded down but at least one.
+    /// How many of `total` hosts this is, rounded down but at least one.
     pub fn rounded_down(self, total: usize) -> usize {
         match self {
             Self::Count(count) => count,
@@ -27,7 +27,7 @@ impl IntOrPercent {
         }
     }
 
-    /// Of `total` hosts, rounded up.
+    /// How many of `total` hosts this is, rounded up.
     pub fn rounded_up(self, total: usize) -> usize {
         match self {
             Self::Count(count) => count,

@@ -17,7 +17,6 @@ const NO_EXECUTE: &str = "NoExecute";
 pub struct Marks {
     /// Our taint, and the annotations that keep autoscalers away.
     pub taint: bool,
-    /// A cordon.
     pub cordon: bool,
     /// The out-of-service taint, and the boot ID that was proven dead.
     pub out_of_service: Option<String>,
@@ -59,7 +58,10 @@ impl Node {
         self.meta.annotations.get(names::MARKS).is_some() || self.has_taint(names::REBOOTING, NO_SCHEDULE)
     }
 
-    /// The Node as it should be written to have exactly `marks` from us, unless it is so already.
+    /// The Node to write, so that it has exactly `marks` from us. `None` if it has them already.
+    ///
+    /// A cordon, an out-of-service taint or an annotation that somebody else set is not recorded as ours, and
+    /// so is never removed.
     pub fn marked(&self, marks: &Marks) -> Option<Self> {
         if is_default(marks) && !self.is_marked() {
             return None;

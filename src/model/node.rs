@@ -13,17 +13,13 @@ use super::{ConditionStatus, MachineId, Meta, names};
 /// A Kubernetes Node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
-    /// Its metadata.
     pub meta: Meta,
-    /// Its provider ID.
     pub provider_id: Option<String>,
     /// Its system UUID, as written.
     pub system_uuid: String,
-    /// That UUID, unless it is a filler.
+    /// That UUID, unless it is a placeholder that many boards share.
     pub machine_id: Option<MachineId>,
-    /// Its boot ID.
     pub boot_id: String,
-    /// Its IP addresses.
     pub addresses: Vec<IpAddr>,
     /// Where its kubelet listens.
     pub kubelet: Option<SocketAddr>,
@@ -31,24 +27,18 @@ pub struct Node {
     pub conditions: Vec<(Box<str>, ConditionStatus)>,
     /// Its kubelet says that it is shutting down.
     pub shutting_down: bool,
-    /// It is cordoned.
     pub cordoned: bool,
-    /// Its taints.
     pub taints: Vec<Taint>,
 }
 
-/// A taint, whole, so that writing the list back changes no other.
+/// A taint with all of its fields, so that writing the list back changes nobody else's taint.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Taint {
-    /// Its key.
     pub key: String,
-    /// Its value.
     pub value: Option<String>,
-    /// Its effect.
     pub effect: String,
-    /// When it was added.
     pub time_added: Option<String>,
 }
 
@@ -58,7 +48,6 @@ impl Node {
         self.conditions.iter().find(|(kind, _)| &**kind == "Ready").map(|(_, status)| *status)
     }
 
-    /// Whether it is Ready.
     pub fn is_ready(&self) -> bool {
         self.ready() == Some(ConditionStatus::True)
     }
@@ -72,13 +61,13 @@ impl Node {
         self.kubelet.into_iter().chain(other)
     }
 
-    /// The one of those that a host's status names in `probed`.
+    /// The one of [`Self::kubelet_addresses`] that a host's status names in `probed`.
     pub fn probed_address(&self, probed: Option<&str>) -> Option<SocketAddr> {
         let probed = probed?.parse().ok()?;
         self.kubelet_addresses().find(|address| *address == probed)
     }
 
-    /// `namespace/name` of the Cluster API Machine that it says it is.
+    /// `namespace/name` of the Cluster API Machine that its annotations name.
     pub fn machine(&self) -> Option<String> {
         let annotations = &self.meta.annotations;
         Some(format!("{}/{}", annotations.get(names::MACHINE_NAMESPACE)?, annotations.get(names::MACHINE)?))

@@ -16,7 +16,6 @@ impl StringMap {
         (&self.text[key..value], &self.text[value..end])
     }
 
-    /// The value of `key`.
     pub fn get(&self, key: &str) -> Option<&str> {
         let as_long = self.bounds.iter().filter(|[start, end, _]| (end - start) as usize == key.len());
         as_long.map(|bounds| self.pair(bounds)).find(|(own, _)| *own == key).map(|(_, value)| value)
@@ -63,34 +62,29 @@ impl std::fmt::Debug for StringMap {
 pub struct Meta {
     /// Its name; `namespace/name` for a namespaced object.
     pub name: String,
-    /// Its UID.
     pub uid: String,
     /// Its resource version, which etcd counts upwards.
     pub version: u64,
-    /// When it was made.
     pub created: Timestamp,
     /// When its deletion was asked for.
     pub deleted: Option<Timestamp>,
-    /// Its labels.
     pub labels: StringMap,
     /// The annotations that we read.
     pub annotations: StringMap,
-    /// Its finalizers.
     pub finalizers: Vec<String>,
 }
 
 /// One of our resources as it is stored.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stored<Spec, Status> {
-    /// Its metadata.
     pub meta: Meta,
     /// Its spec, or an empty one if it cannot be read.
     pub spec: Spec,
     /// Why its spec cannot be read.
     pub invalid: Option<String>,
-    /// Its status. If that cannot be read, it is the readable fields and a reason to wait.
+    /// If the status cannot be read, this holds its readable fields and a reason to wait.
     pub status: Status,
-    /// Why its status cannot be read. It is then never written, and nothing is done for the object.
+    /// Why the status cannot be read. Such a status is never written, and nothing is done for the object.
     pub unreadable: Option<String>,
 }
 

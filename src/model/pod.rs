@@ -3,23 +3,19 @@
 /// A pod on a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
-    /// Its namespace.
     pub namespace: String,
-    /// Its name.
     pub name: String,
-    /// Its UID.
     pub uid: String,
     /// The kind and name of its controller. A static pod's is its Node.
     pub controller: Option<(String, String)>,
-    /// It is Ready.
     pub ready: bool,
     /// No kubelet has started it yet.
     pub pending: bool,
-    /// It has succeeded or failed, and not because an evacuation marked it so.
+    /// It has succeeded or failed by itself. A pod that our evacuation marked Failed does not count.
     pub finished: bool,
     /// Its deletion was asked for.
     pub terminating: bool,
-    /// It was deleted with no grace, and only finalizers keep it.
+    /// It was force-deleted, and only finalizers keep it in the API server.
     pub released: bool,
     /// It has a finalizer other than a Job's, which goes by itself within moments.
     pub has_finalizer: bool,
@@ -27,7 +23,8 @@ pub struct Pod {
     pub stays_on_dead_node: bool,
     /// It tolerates `out-of-service:NoSchedule`, so the scheduler may put it on a dead node.
     pub tolerates_no_schedule: bool,
-    /// No taint of ours keeps it off: it names its node, or tolerates both effects, if only for a time.
+    /// No taint of ours keeps it off a node: it sets `nodeName` itself, or tolerates both effects, if only
+    /// for a time.
     pub ignores_taints: bool,
     /// Its resource version, if it is the mirror of a static pod.
     pub mirror_version: Option<u64>,
@@ -36,10 +33,10 @@ pub struct Pod {
 }
 
 impl Pod {
-    /// Whether it has still to leave its node, and a controller would make it again.
+    /// Whether it still has to leave its node, and its controller would replace it.
     ///
-    /// A kubelet marks a deleted pod as finished, then unmounts its volumes, and only then lets it
-    /// go. Until then a StatefulSet cannot replace it.
+    /// A kubelet marks a deleted pod as finished, then unmounts its volumes, and only then removes the pod.
+    /// Until then a StatefulSet cannot replace it.
     pub fn is_movable(&self) -> bool {
         self.has_workload() && !self.released && (self.terminating || !self.finished)
     }
@@ -54,7 +51,7 @@ impl Pod {
         self.is_movable() && !self.stays_on_dead_node
     }
 
-    /// Whether it should be Ready, and is not.
+    /// Whether a rolling reboot must wait for it: it should be Ready, and is not.
     pub fn holds_up_a_roll(&self) -> bool {
         let is_job = self.controller.as_ref().is_some_and(|(kind, _)| kind == "Job");
         !self.ready && !self.finished && !self.terminating && !is_job
@@ -65,7 +62,7 @@ impl Pod {
         format!("{}/{}", self.namespace, self.name)
     }
 
-    /// A name for it that its replacement shares.
+    /// A name that this pod shares with its replacement.
     pub fn workload(&self) -> String {
         match &self.controller {
             Some((kind, name)) if kind != "Node" && kind != "StatefulSet" => {

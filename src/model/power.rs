@@ -47,26 +47,24 @@ pub struct Capabilities {
 pub enum Purpose {
     /// Power and identity, as quickly as can be.
     Power,
-    /// Those, and whether firmware is being written.
+    /// Power, identity, and whether firmware is being written.
     Firmware,
     /// Power, identity, and what would happen at the next boot.
     Boot,
     /// Power, identity and the account's rights, for a host that is not armed yet.
     Enrol,
-    /// The same for an armed host on a quiet day. It gives way to everything else.
+    /// The same as `Enrol`, for a healthy armed host. Every other read goes first.
     Routine,
 }
 
 /// One answer of a BMC.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
-    /// The power state.
     pub power: Power,
-    /// The machine that the BMC stands for.
+    /// The machine that the BMC controls.
     pub identity: Identity,
-    /// Who made it.
+    /// The machine's manufacturer.
     pub manufacturer: Option<String>,
-    /// Its model.
     pub model: Option<String>,
     /// What the BMC can do.
     pub capabilities: Capabilities,
@@ -86,11 +84,11 @@ pub struct Reading {
     pub used_alternate: bool,
     /// The answer came through `fallbackBmc`.
     pub used_fallback: bool,
-    /// The machine that `fallbackBmc` stands for, where a check has asked both ways.
+    /// The machine that `fallbackBmc` controls, if this read asked both BMCs.
     pub fallback: Option<Box<Result<Identity, BmcFault>>>,
 }
 
-/// What bears on starting the machine.
+/// What would happen if the machine were started now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NextBoot {
     /// Whatever could start instead of the disks, by the names that `allowedBootTargets` uses:
@@ -116,15 +114,17 @@ pub struct BmcFault {
     pub message: String,
 }
 
-/// BMC faults, by what the caller does next. A command that failed in any way but
-/// [`FaultKind::OutcomeUnknown`] is known not to have acted, now or later.
+/// BMC faults, by what the caller does next.
+///
+/// After [`FaultKind::OutcomeUnknown`] a command may still act. After any other fault it has not acted, and
+/// never will.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FaultKind {
     /// No answer, or one that makes no sense. Try again.
     Unreachable,
     /// The BMC said "not now". Try again, after the given time if there is one.
     Busy(Option<Duration>),
-    /// Nothing was asked, to spare a quota. That is no news; ask again after the given time.
+    /// Nothing was sent, to spare a quota. This says nothing about the BMC. Ask again after the given time.
     Deferred(Duration),
     /// The login was refused. Trying again may lock the account.
     LoginRefused,

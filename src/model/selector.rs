@@ -53,14 +53,12 @@ pub enum Operator {
 /// A host's labels, laid over its Node's.
 #[derive(Clone, Copy, Debug)]
 pub struct Labels<'a> {
-    /// The host's own.
     pub host: &'a StringMap,
-    /// Its Node's.
     pub node: Option<&'a StringMap>,
 }
 
 impl<'a> Labels<'a> {
-    /// The value of `key`.
+    /// The host's value of `key`, or else its Node's.
     pub fn get(&self, key: &str) -> Option<&'a str> {
         self.host.get(key).or_else(|| self.node?.get(key))
     }

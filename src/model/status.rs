@@ -1,5 +1,5 @@
-//! A host's status. It is the truth about the host: one compare-and-swap on it orders
-//! everything that touches the machine.
+//! A host's status. Everything that touches the machine is stored here first, so one compare-and-swap puts it
+//! all in order.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;

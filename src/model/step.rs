@@ -9,7 +9,8 @@ use serde_with::skip_serializing_none;
 
 use super::{ActionType, Cause, Command, Drain, Entry, Grant, Identity, Phase, Pod, is_default};
 
-/// How long after it was stored a command may still be sent, or arrive.
+/// How long after its intent was stored a command may still arrive at the BMC. If the opposite command were
+/// sent sooner, the first could arrive last and undo it.
 pub const INTENT_DEADLINE: Duration = Duration::from_secs(60);
 
 /// The steps of an action, in order. Each type of action skips some.
@@ -77,7 +78,7 @@ pub struct Running {
 }
 
 impl Running {
-    /// Notes the movable pods of the workloads that this step has not met yet.
+    /// Records the movable pods of each workload that this step sees for the first time.
     pub fn note_pods(&mut self, pods: &[Pod]) {
         let is_new = |pod: &&Pod| pod.is_movable() && !self.moving.contains_key(&pod.workload());
         for pod in pods.iter().filter(is_new).collect::<Vec<_>>() {
@@ -138,7 +139,7 @@ impl Intent {
         self.is_off() && (self.tries > 0 || self.earlier_unanswered.is_some())
     }
 
-    /// When the latest command was stored that was never answered, and so may yet arrive.
+    /// When the latest unanswered command was stored. Such a command may still arrive.
     pub fn unanswered(&self) -> Option<Timestamp> {
         if self.answer == Answer::Unanswered { Some(self.at) } else { self.earlier_unanswered }
     }

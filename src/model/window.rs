@@ -44,8 +44,10 @@ pub enum Weekday {
 }
 
 impl Window {
-    /// The start of the opening that `now` is in, or else of the next one. A start that a
-    /// daylight-saving change skips moves forward with the clock; one that it repeats is the first.
+    /// When the window opened, if it is open at `now`, or else when it next opens.
+    ///
+    /// If a daylight-saving change skips the start time, the window opens later by the size of that change.
+    /// If the start time occurs twice, the first counts.
     pub fn opening(&self, now: Timestamp) -> Option<Timestamp> {
         let today = now.to_zoned(self.time_zone.clone()).date();
         let on_its_day = |date: &civil::Date| {

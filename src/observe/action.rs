@@ -1,4 +1,5 @@
-//! A fleet keeps up to 20 finished actions a host. Of those, little is held in memory.
+//! Notes on actions. A fleet keeps up to 20 finished actions for each host, so most fields of a finished one
+//! are dropped to save memory.
 
 use std::time::Duration;
 
@@ -7,13 +8,15 @@ use jiff::Timestamp;
 use super::Table;
 use crate::model::{Action, ActionSpec, ActionStatus, Entry, Milestone, Phase, StringMap, elapsed, names};
 
-/// The hardware's event log can still be added to a record that finished a moment ago.
+/// A finished action is kept whole for this long, since the hardware's event log may still be added to its
+/// status.
 const STAYS_WHOLE: Duration = Duration::from_secs(600);
 
 /// What this process remembers about an action.
 #[derive(Debug, Default)]
 pub struct ActionNotes {
-    /// It is over, and our copy is not whole, so it must never be written back.
+    /// The action is finished, and most of its fields have been dropped. Writing this copy back would erase
+    /// them.
     pub abridged: bool,
 }
 
@@ -30,7 +33,8 @@ pub(super) fn abridge_old(actions: &mut Table<Action, ActionNotes>, now: Timesta
     }
 }
 
-/// Keeps what pruning and the metrics need, unless the action still matters to a plan.
+/// Drops all but what pruning and the metrics need. Returns false, and drops nothing, if the planner still
+/// needs the action.
 fn abridge(action: &mut Action) -> bool {
     let Action { meta, spec, status, .. } = action;
     let stops_a_batch = status.phase == Some(Phase::Failed) && meta.labels.get(names::BATCH).is_some();

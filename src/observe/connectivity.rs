@@ -6,8 +6,11 @@ use jiff::Timestamp;
 
 use crate::model::elapsed;
 
-/// The election asks the API server every 2 s. A gap this long is shorter than a heartbeat's
-/// interval, so no renewal that an outage swallowed can count against its node.
+/// We count as disconnected after this long with no answer from the API server, which the election asks every
+/// 2 s.
+///
+/// If an outage of ours went unnoticed, the heartbeats that it hid would count against healthy nodes. So this
+/// is shorter than the 10 s between two heartbeats.
 pub const DISCONNECTED_AFTER: Duration = Duration::from_secs(8);
 
 /// The result of one round of the election.
@@ -15,16 +18,18 @@ pub const DISCONNECTED_AFTER: Duration = Duration::from_secs(8);
 pub struct Contact {
     /// If we lead, when our term ends unless it is renewed.
     pub term_ends: Option<Timestamp>,
-    /// We asked for a successor some time ago, and there is none.
+    /// We asked for a successor some time ago, and no replica has offered.
     pub alone: bool,
 }
 
 /// Our contact with the API server.
 #[derive(Debug, Default)]
 pub struct Connectivity {
-    /// Since when we have seen without a gap. Silence is never timed from before this.
+    /// Since when the API server has answered without a gap. A node's silence is never timed from before
+    /// this.
     pub since: Timestamp,
-    /// Since when we have both seen and led. Stored times are never counted from before this.
+    /// Since when we have been both connected and the leader. A timeout that began at a stored time is never
+    /// counted from before this.
     pub leader_since: Timestamp,
     /// The last round of the election.
     pub last: Contact,
@@ -51,6 +56,7 @@ impl Connectivity {
         (self.since, self.leader_since) = (now, now);
     }
 
+    /// Notes a round of the election. Returns whether the connection, the leadership or `alone` has changed.
     pub(super) fn contact(&mut self, contact: Contact, now: Timestamp) -> bool {
         let (was_disconnected, led, was_alone) =
             (self.is_disconnected(now), self.leads(now), self.last.alone);

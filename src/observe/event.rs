@@ -1,4 +1,4 @@
-//! Everything that can be learned.
+//! The inputs of the snapshot.
 
 use std::net::SocketAddr;
 
@@ -10,22 +10,15 @@ use crate::model::{
     Remediation,
 };
 
-/// One thing learned.
+/// One input: a change in the cluster, or the start, result or end of an effect.
 #[derive(Clone, Debug)]
 pub enum Event {
-    /// From the Node watch.
     Node(Change<Node>),
-    /// From the watch of node Leases.
     Lease(Change<NodeLease>),
-    /// From the host watch.
     Host(Change<Host>),
-    /// From the policy watch.
     Policy(Change<Policy>),
-    /// From the action watch.
     Action(Change<Action>),
-    /// From the remediation watch.
     Remediation(Change<Remediation>),
-    /// From the Secret watch.
     Secret(Change<Meta>),
     /// The API server answered a round of the election.
     Contact(Contact),
@@ -33,46 +26,37 @@ pub enum Event {
     Nonce(String),
     /// An effect was started.
     Began {
-        /// Which.
         task: Task,
-        /// It may store a new action, which counts against the limits from now.
+        /// The effect may store a new action. That action counts against the limits from now, so that no
+        /// other can take its place in the budget.
         claims: bool,
-        /// It may turn a host on.
+        /// The effect may turn a host on.
         powers_on: bool,
     },
     /// An effect is over.
     Ended {
-        /// Which.
         task: Task,
-        /// How.
         ending: Ending,
     },
-    /// A kubelet's port was tried.
+    /// A kubelet's port was probed.
     Probed {
-        /// The Node.
         node: String,
-        /// The result.
         probe: Seen<Probe>,
     },
     /// A node's pods were listed.
     Pods {
-        /// The Node.
         node: String,
-        /// Its pods.
         pods: Seen<Vec<Pod>>,
     },
     /// We evicted or deleted some of a node's pods.
     PodsChanged {
-        /// The Node.
         node: String,
     },
     /// Whether the guard is installed.
     Guard(bool),
     /// Something about one host.
     Learned {
-        /// The host.
         host: String,
-        /// What.
         news: Observation,
     },
 }
@@ -82,65 +66,63 @@ pub enum Event {
 pub enum Change<T> {
     /// A full list begins.
     ListStart,
-    /// An object of that list. It replaces what we hold even if it is older, as after a restore.
+    /// An object of that list. It replaces our copy even if its version is older, which happens after etcd is
+    /// restored.
     Listed(Box<T>),
-    /// The list is complete; what it lacked is gone.
+    /// The list is complete. Objects that were not in it are gone.
     ListEnd,
     /// An object from a watch, or one that we made.
     Seen(Box<T>),
-    /// An object as our own write or read left it. It cannot bring a deleted one back.
+    /// The answer to our own write or read. It never adds an object, since the watch may have reported its
+    /// deletion already.
     Written(Box<T>),
     /// The object of this name is gone.
     Gone(String),
 }
 
-/// A try at a kubelet's port.
+/// One attempt to connect to a kubelet's port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Probe {
-    /// Where.
     pub address: SocketAddr,
-    /// What came back.
     pub reply: Reply,
 }
 
 /// What a port does with a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {
-    /// It accepts.
+    /// The connection was accepted.
     Accepted,
-    /// It refuses, which takes a running kernel too.
+    /// The connection was refused. Only a running kernel can refuse, so this is a sign of life too.
     Refused,
-    /// Nothing.
+    /// No answer came in time.
     Silent,
-    /// It was not asked, for a fault on our own side such as running out of local ports.
+    /// The probe was not sent, because of a fault on our own side such as running out of local ports.
     NotSent,
 }
 
 /// Something learned about one host.
 #[derive(Clone, Debug)]
 pub enum Observation {
-    /// Its BMC was read.
+    /// The BMC was read.
     Read {
         /// The [`super::HostNotes::epoch`] of the settings that were used.
         epoch: u64,
-        /// Why.
         purpose: Purpose,
-        /// The answer.
         reading: Seen<Result<Box<Reading>, BmcFault>>,
     },
     /// A power command was sent, or certainly was not.
     Sent(Sent),
-    /// Evictions were tried; these were refused, with why.
+    /// Evictions were tried. These pods were refused, each with the reason.
     Evicted(Vec<(String, String)>),
-    /// Its local volumes were listed.
+    /// The host's local volumes were listed.
     Volumes(Seen<Vec<String>>),
-    /// The objects through which others could reinstall it were read.
+    /// The host's Machine and Metal3 host were read. Other controllers can reinstall it through those.
     Owners(Owners),
-    /// Its installer was armed (`true`) or cleared.
+    /// The installer was armed (`true`) or cleared (`false`).
     Installer(Result<bool, BmcFault>),
     /// Our annotation on its Metal3 host was written.
     Metal3(Metal3Mode),
-    /// Its hardware's event log was read for an action.
+    /// The hardware's event log was read for an action.
     EventLog {
         /// The action's UID.
         action: String,
@@ -149,14 +131,13 @@ pub enum Observation {
     },
 }
 
-/// A power command that this process dealt with.
+/// The result of a power command that this process stored an intent for.
 #[derive(Clone, Debug)]
 pub struct Sent {
-    /// The command.
     pub command: Command,
     /// The UID of its action.
     pub action: String,
-    /// The time in its intent.
+    /// The time in the stored intent, which tells this try from others.
     pub intended: Timestamp,
     /// What the BMC said.
     pub result: Result<(), BmcFault>,
@@ -165,10 +146,10 @@ pub struct Sent {
 /// Whether a host's Machine and Metal3 host are labelled for the guard.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Owners {
-    /// All are.
+    /// All of them have the label.
     Labelled,
-    /// This one is not.
+    /// The named object lacks the label.
     Unlabelled(String),
-    /// This one is not in our cluster.
+    /// The named object is in another cluster.
     Elsewhere(String),
 }

@@ -1,4 +1,4 @@
-//! What this process has learned about a host and has not stored, or need not.
+//! What this process knows about a host beyond its stored status.
 
 use std::time::Duration;
 
@@ -10,36 +10,39 @@ use crate::model::{
     elapsed, later, names,
 };
 
-/// A BMC that was gone this long may have lost power, and its machine with it.
+/// A BMC that was unreachable for this long may have lost power, and its machine too.
 const OUTAGE: Duration = Duration::from_secs(30);
 
-/// Reads of the next boot follow each other within this for as long as something waits for one.
+/// While something waits for the next boot to be read, those reads are less than this far apart. So two
+/// failures that are further apart do not count as failures in a row.
 const RUN_GAP: Duration = Duration::from_secs(240);
 
 /// What this process remembers about a host.
 #[derive(Debug, Default)]
 pub struct HostNotes {
-    /// Changes with the BMC's settings and Secrets. A read made with older ones is dropped.
+    /// Changes whenever the BMC's settings or Secrets do. A reading from an older epoch is dropped.
     pub epoch: u64,
     /// A digest of the parts of the spec that say which machine this is.
     pub wiring: String,
     /// What its BMC has said.
     pub bmc: BmcNotes,
-    /// When we began to store a new action, until we see how that went.
+    /// When we began to store a new action in its status. It is cleared by the next version of the host that
+    /// we see.
     pub claim: Option<Timestamp>,
     /// When we saw that it is being deleted.
     pub deleting: Option<Timestamp>,
     /// When we saw its approve-reprovision annotation take its present value.
     pub approved: Timestamp,
-    /// The token and the action's UID that it had when it went back to an older version.
+    /// The reinstall token and the running action's UID that came back when the host went back to an older
+    /// version, as after a restore of etcd. Both may have been used already.
     pub restored: Vec<String>,
     /// The last call to Kubernetes that failed for it.
     pub write_failure: Option<Seen<String>>,
-    /// How many have failed.
+    /// How many calls to Kubernetes have failed for it.
     pub failed_writes: usize,
     /// Whether its Machine and Metal3 host are labelled for the guard.
     pub owners: Option<Seen<Owners>>,
-    /// What is only known of a host that has been worked on.
+    /// Boxed and optional, since most hosts never have an action.
     work: Option<Box<WorkNotes>>,
 }
 
@@ -56,13 +59,13 @@ pub struct BmcNotes {
     pub asked: Option<Timestamp>,
     /// When the last read of the account's rights ended.
     pub checked: Option<Timestamp>,
-    /// The settings have changed since then.
+    /// The BMC's settings or Secrets have changed since `checked`.
     pub unchecked: bool,
     /// No read for this purpose before this time, to spare a quota.
     pub deferred: Option<Seen<Purpose>>,
     /// Whether the account may control power, where the BMC shows it.
     pub may_control: Option<bool>,
-    /// What the primary way and the fallback reported when both were last asked.
+    /// The identities that `bmc` and `fallbackBmc` reported when both were last read.
     pub fallback: Option<Box<(Identity, Result<Identity, BmcFault>)>>,
     /// How long the last read of its power took.
     pub read_time: Duration,
@@ -70,21 +73,21 @@ pub struct BmcNotes {
     pub boot_read_time: Duration,
     /// The last read of what would happen at the next boot, and when it ended.
     pub next_boot: Option<Box<Seen<Result<NextBoot, BmcFault>>>>,
-    /// Whether it was running a firmware job, and when the last look for one ended.
+    /// Whether the BMC was running a firmware job, and when the last read for one ended.
     pub firmware_job: Option<Seen<bool>>,
-    /// When the first of the present run of Off readings was answered.
+    /// When the first of the latest Off readings in a row was answered.
     pub off_since: Option<Timestamp>,
-    /// When the last few of them were asked and answered, newest first.
+    /// When each of the last few Off readings in a row was asked for and answered, newest first.
     pub offs: Vec<(Timestamp, Timestamp)>,
-    /// When it last went from Off to starting.
+    /// When the machine was last seen to go from Off to starting.
     pub came_on: Option<Timestamp>,
-    /// When it first answered this process.
+    /// When the BMC first answered this process.
     pub first_answer: Option<Timestamp>,
-    /// When it last answered again after an outage.
+    /// When the BMC last answered again after an outage.
     pub came_back: Option<Timestamp>,
-    /// When the first of the present run of failed reads was asked.
+    /// When the first of the latest failed reads in a row was asked for.
     pub unreachable_since: Option<Timestamp>,
-    /// When the first and the last of the present run of reads of the next boot failed.
+    /// When the first and the last of the latest failed reads of the next boot in a row ended.
     pub boot_failures: Option<(Timestamp, Timestamp)>,
     /// The machine that last read Off, until it starts.
     was_off: Option<Box<Identity>>,
@@ -97,7 +100,7 @@ pub struct WorkNotes {
     pub sent: Option<Seen<Sent>>,
     /// The pods whose eviction was last refused, with why.
     pub refusals: Option<Seen<Vec<(String, String)>>>,
-    /// Its local volumes.
+    /// The host's local volumes.
     pub volumes: Option<Seen<Vec<String>>>,
     /// Whether its installer was last armed or cleared.
     pub installer: Option<Seen<Result<bool, BmcFault>>>,
@@ -127,8 +130,11 @@ impl HostNotes {
         self.work.as_deref().unwrap_or(&NO_WORK)
     }
 
+    /// Updates the notes for a new version of the host. Always returns true, since any change may matter to
+    /// the planner.
     pub(super) fn see(&mut self, old: Option<&Host>, new: &mut Host, now: Timestamp) -> bool {
-        // An edit that breaks the spec must not stop the power-on that ends our own power-off.
+        // If an edit broke the spec of a host that we turned off, we could not turn it on again. So the last
+        // good spec stays in use.
         if let Some(old) = old.filter(|_| new.invalid.is_some()) {
             new.spec = old.spec.clone();
         }
@@ -139,7 +145,8 @@ impl HostNotes {
             }
             match old {
                 Some(_) => self.renew_access(),
-                // No two hosts of one name, one after the other, share an epoch.
+                // A host that is deleted and made again must not accept a reading for the old one, so it
+                // starts from another epoch.
                 None => self.epoch = new.meta.version << 16,
             }
         }
@@ -156,6 +163,8 @@ impl HostNotes {
         true
     }
 
+    /// The BMC's settings or Secrets have changed: reads in flight no longer count, and a refused login may
+    /// be tried again.
     pub(super) fn renew_access(&mut self) {
         self.epoch = self.epoch.wrapping_add(1);
         (self.bmc.unchecked, self.bmc.asked, self.bmc.deferred) = (true, None, None);
@@ -163,6 +172,7 @@ impl HostNotes {
         self.bmc.fault.take_if(|fault| fault.kind == FaultKind::LoginRefused);
     }
 
+    /// Returns whether to plan now.
     pub(super) fn learn(&mut self, news: Observation, now: Timestamp) -> bool {
         fn seen<T>(value: T, at: Timestamp) -> Option<Seen<T>> {
             Some(Seen { at, value })
@@ -199,6 +209,7 @@ impl HostNotes {
 }
 
 impl BmcNotes {
+    /// Notes the end of a read, good or failed. Returns whether to plan now.
     fn see(&mut self, purpose: Purpose, read: Seen<Result<Box<Reading>, BmcFault>>, now: Timestamp) -> bool {
         let Seen { at, mut value } = read;
         if let Err(BmcFault { kind: FaultKind::Deferred(wait), .. }) = value {
@@ -212,7 +223,8 @@ impl BmcNotes {
                 let value = value.as_ref().map(|reading| reading.next_boot.clone().unwrap_or_default());
                 let run = self.boot_failures.filter(|(_, last)| elapsed(*last, at) < RUN_GAP);
                 self.boot_failures = value.is_err().then(|| (run.map_or(now, |(first, _)| first), now));
-                // Dated from the question, a slow BMC's answer would be out of date on arrival.
+                // This is dated by its answer. If it were dated by its request, a slow BMC's answer would
+                // always be too old.
                 self.next_boot = Some(Box::new(Seen { at: now, value: value.map_err(Clone::clone) }));
                 self.boot_read_time = elapsed(at, now);
             }
@@ -230,6 +242,7 @@ impl BmcNotes {
             self.fallback = Some(Box::new((reading.identity.clone(), *found)));
         }
         match value {
+            // A slow read must not replace one that was asked for later.
             Ok(reading) if self.reading.as_ref().is_some_and(|last| last.at > at) => {
                 self.may_control = reading.may_control.or(self.may_control);
                 false
@@ -245,6 +258,8 @@ impl BmcNotes {
         }
     }
 
+    /// Notes the newest good reading. Returns whether to plan now, which a routine reading of a running
+    /// machine does not need.
     fn see_reading(&mut self, purpose: Purpose, reading: Seen<Box<Reading>>, now: Timestamp) -> bool {
         let new = &reading.value;
         if matches!(purpose, Purpose::Enrol | Purpose::Routine) {

@@ -1,6 +1,7 @@
 //! A pure fold of events into the [`Snapshot`], our own writes and effects in flight included.
 //!
-//! Whatever happens in the cluster is timed by when we saw it, never by another machine's clock.
+//! Everything is timed by when this process saw it. Another machine's clock may be wrong, so it is never
+//! used.
 
 mod action;
 mod connectivity;
@@ -23,38 +24,33 @@ pub use tasks::{Ending, Lane, Task, Tasks};
 
 use crate::model::{Action, Host, Meta, Node, NodeLease, Pod, Policy, Remediation, elapsed};
 
-/// A list of pods is dropped after this, so that memory does not grow with the cluster's pods.
+/// A node's list of pods is dropped after this. If it were kept, memory would grow with the cluster's pods.
 const KEEP_PODS: Duration = Duration::from_secs(60);
-/// Nodes, Leases, hosts, policies, actions, remediations and Secrets.
+/// How many kinds of object are watched.
 const WATCHES: usize = 7;
 
-/// A value, and when it was asked for.
+/// A value with its time. For an answer, that is when it was asked for, unless the field that holds it says
+/// otherwise.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seen<T> {
-    /// The value is at least as new as this.
+    /// The value was true at this time or later.
     pub at: Timestamp,
-    /// The value.
     pub value: T,
 }
 
 /// Everything that one controller process knows.
 #[derive(Debug, Default)]
 pub struct Snapshot {
-    /// The cluster's Nodes.
     pub nodes: Table<Node, NodeNotes>,
-    /// Their heartbeats, by name.
+    /// The heartbeats of each Node, by its name.
     pub heartbeats: HashMap<String, Heartbeats>,
-    /// The pods of the few nodes that we have asked about.
+    /// By Node name. Only the few nodes whose pods a plan has asked for are here.
     pub pods: HashMap<String, Seen<Vec<Pod>>>,
     /// How long the last list of pods took.
     pub pod_list_time: Duration,
-    /// The hosts.
     pub hosts: Table<Host, HostNotes>,
-    /// The policies.
     pub policies: Table<Policy, ()>,
-    /// The actions.
     pub actions: Table<Action, ActionNotes>,
-    /// The remediations.
     pub remediations: Table<Remediation, ()>,
     /// The Secrets of our namespace, without their contents.
     pub secrets: Table<Meta, ()>,
@@ -64,7 +60,7 @@ pub struct Snapshot {
     pub connectivity: Connectivity,
     /// The effects in flight, and those that failed a moment ago.
     pub tasks: Tasks,
-    /// The last effect that began to turn a host on, unless it came to nothing.
+    /// The last effect that began to turn a host on. It is forgotten if it failed or was stale.
     pub last_power_on: Option<Seen<Task>>,
     /// The Node that this process runs on.
     pub own_node: Option<String>,
@@ -96,7 +92,8 @@ impl Snapshot {
         listed.iter().all(|listed| *listed)
     }
 
-    /// Folds in one event. Returns whether to plan at once; the rest can wait for the next plan.
+    /// Adds one event to the snapshot. Returns true if the planner must run now, and false if the event can
+    /// wait for the next plan.
     pub fn apply(&mut self, event: Event, now: Timestamp) -> bool {
         let was_synced = self.is_synced();
         let urgent = self.fold(event, now);
@@ -168,7 +165,8 @@ impl Snapshot {
         true
     }
 
-    /// A late node's second probe follows its first silent one at once, but only once that has ended.
+    /// Whether a late node has had exactly one silent probe. The second probe cannot start until the first
+    /// has ended, so that end must wake the planner.
     fn awaits_second_probe(&self, node: &str, now: Timestamp) -> bool {
         self.nodes.get(node).is_some_and(|node| node.notes.silences == 1)
             && self.heartbeats.get(node).is_none_or(|heartbeats| heartbeats.is_late(now))
@@ -183,14 +181,15 @@ impl Snapshot {
         self.nodes.fold(change, now, |notes, old, new| notes.see(old, new, now))
     }
 
-    /// An on-time renewal costs O(1) and does not wake the planner.
+    /// Returns whether to plan now. An on-time renewal costs O(1) and does not wake the planner.
     fn fold_lease(&mut self, change: Change<NodeLease>, now: Timestamp) -> bool {
         let (lease, listed) = match change {
             Change::Listed(lease) => (lease, true),
             Change::Seen(lease) | Change::Written(lease) => (lease, false),
             Change::ListStart => return false,
             Change::ListEnd => return !std::mem::replace(&mut self.leases_listed, true),
-            // A kubelet can delete its Lease, which must not make its last heartbeat older.
+            // A kubelet can delete its Lease. If we forgot its last heartbeat then, the node would seem to
+            // have been silent for longer than it has.
             Change::Gone(name) if self.nodes.get(&name).is_some() => return false,
             Change::Gone(name) => return self.heartbeats.remove(&name).is_some(),
         };
@@ -209,6 +208,7 @@ impl Snapshot {
         was_late
     }
 
+    /// A Secret that changes may hold a new password, so each host that names it has its BMC checked again.
     fn fold_secret(&mut self, change: Change<Meta>, now: Timestamp) {
         let mut changed = match &change {
             Change::Gone(name) => Some(name.clone()),

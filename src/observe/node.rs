@@ -9,8 +9,9 @@ use crate::model::{Node, NodeLease, elapsed};
 
 /// A kubelet renews up to 4% late by design, and its write takes a moment.
 const LEASE_SLACK: Duration = Duration::from_secs(2);
-/// The kubelet's default.
+/// The kubelet's default Lease duration.
 pub const USUAL_LEASE: Duration = Duration::from_secs(40);
+/// As many as the highest `flapping.count` that a policy may have.
 const FLAPS_KEPT: usize = 32;
 
 /// How long after a heartbeat the next is overdue, for a Lease that lasts `lease`.
@@ -23,11 +24,11 @@ pub fn overdue_after(lease: Duration) -> Duration {
 pub struct Heartbeats {
     /// The Lease as last seen.
     pub lease: Box<NodeLease>,
-    /// The last change. Finding the Lease in our first list is none.
+    /// The last heartbeat. A Lease in our first list is no heartbeat, since it may be old.
     pub last: Option<Timestamp>,
-    /// The one before.
+    /// The heartbeat before that.
     pub previous: Option<Timestamp>,
-    /// The first of the present run of on-time heartbeats.
+    /// The first of the latest on-time heartbeats in a row.
     pub steady_since: Timestamp,
 }
 
@@ -41,14 +42,16 @@ impl Heartbeats {
         elapsed(self.last.unwrap_or(self.steady_since), now) >= overdue_after(self.lease.duration)
     }
 
-    /// The last heartbeat, if it shows life after `since`. A watch can deliver old heartbeats late,
-    /// but not two of them an interval apart.
+    /// The last heartbeat, if it proves that the node was alive after `since`.
+    ///
+    /// One heartbeat does not, since a watch can deliver an old one late. Old ones arrive in a burst, so two
+    /// that arrive at least half an interval apart do.
     pub fn surely_after(&self, since: Timestamp) -> Option<Timestamp> {
         let (previous, last) = self.previous.zip(self.last)?;
         (previous >= since && elapsed(previous, last) >= self.lease.duration / 8).then_some(last)
     }
 
-    /// Returns whether this is a heartbeat.
+    /// Returns whether the Lease was renewed. A `listed` Lease is taken even if its version is older.
     pub(super) fn see(&mut self, lease: Box<NodeLease>, listed: bool, now: Timestamp) -> bool {
         if !listed && lease.version <= self.lease.version {
             return false;
@@ -77,22 +80,24 @@ pub struct NodeNotes {
     pub returns: Vec<Timestamp>,
     /// When we saw its boot ID change.
     pub rebooted: Option<Timestamp>,
-    /// Its last resource version that we saw with the boot ID before that.
+    /// The last resource version that we saw with the previous boot ID.
     pub version_before_reboot: u64,
     /// The last probe of its port.
     pub probe: Option<Seen<Probe>>,
     /// The last probe that was accepted or refused.
     pub answered: Option<Timestamp>,
-    /// The last probe that was the second silent one in a row, or later.
+    /// The last silent probe that directly followed another silent one.
     pub silenced: Option<Timestamp>,
     /// Silent probes in a row since its last heartbeat.
     pub silences: u32,
-    /// Probes in a row that were not accepted, though a heartbeat followed.
+    /// Probes in a row that were not accepted, though a heartbeat followed each. That happens behind a
+    /// firewall.
     pub missed_while_alive: u32,
     /// There has been a heartbeat since the last probe.
     pub beat_since_probe: bool,
 }
 
+/// For each item of `new`: its time in `times` if it is in `old` too, or else `now`.
 fn carry_times<T: PartialEq>(new: &[T], old: &[T], times: &[Timestamp], now: Timestamp) -> Box<[Timestamp]> {
     new.iter()
         .map(|item| old.iter().zip(times).find(|(own, _)| *own == item).map_or(now, |(_, at)| *at))
@@ -100,6 +105,7 @@ fn carry_times<T: PartialEq>(new: &[T], old: &[T], times: &[Timestamp], now: Tim
 }
 
 impl NodeNotes {
+    /// Updates the notes for a new version of the Node. Returns whether anything but the version has changed.
     pub(super) fn see(&mut self, old: Option<&Node>, new: &mut Node, now: Timestamp) -> bool {
         let same_boot = old.filter(|old| old.boot_id == new.boot_id);
         let (conditions, taints) =
@@ -128,6 +134,7 @@ impl NodeNotes {
         (self.beat_since_probe, self.silences) = (true, 0);
     }
 
+    /// Returns whether to plan now: the result has changed, or this is the second silent probe in a row.
     pub(super) fn see_probe(&mut self, probe: Seen<Probe>) -> bool {
         let Probe { reply, .. } = probe.value;
         if reply == Reply::Silent {

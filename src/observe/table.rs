@@ -9,7 +9,6 @@ use crate::model::{Meta, Node, Stored};
 
 /// An object with metadata.
 pub trait Object {
-    /// Its metadata.
     fn meta(&self) -> &Meta;
 }
 
@@ -36,12 +35,12 @@ impl<Spec, Status> Object for Stored<Spec, Status> {
 pub struct Row<T, Notes> {
     /// Its newest version.
     pub object: Box<T>,
-    /// Our notes.
     pub notes: Notes,
     /// When we first saw it.
     pub first_seen: Timestamp,
     /// When we last saw it change in a way that matters.
     pub changed: Timestamp,
+    /// A list is in progress, and has not had this object so far.
     unlisted: bool,
 }
 
@@ -86,8 +85,10 @@ impl<T: Object, Notes: Default> Table<T, Notes> {
         self.rows.get(name).is_some_and(|row| row.unlisted)
     }
 
-    /// Applies `change`. For each new version, `see` gets the notes and the old and new object,
-    /// and says whether the difference matters.
+    /// Applies `change`, and returns whether it matters to the planner.
+    ///
+    /// For each new version, `see` gets the notes, the old object and the new one, and says whether the
+    /// difference matters. An object with a new UID is another object, and gets fresh notes.
     pub(super) fn fold(
         &mut self,
         change: Change<T>,

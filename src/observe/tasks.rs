@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use super::Seen;
 use crate::model::{MINUTE, STATUS_NOT_WRITTEN, later};
 
-/// After reading again, a plan that was stale is worth another try almost at once.
+/// The first pause after a stale effect. It is short, since the executor has just read what changed.
 const AFTER_STALE: Duration = Duration::from_millis(100);
+/// The first pause after a failed effect. Both pauses double with each failure in a row, up to eight times.
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// A status whose writes have failed for this long is worth telling people about.
 const UNSTORED_AFTER: Duration = Duration::from_secs(10);
@@ -26,7 +27,7 @@ pub enum Lane {
     Remediation,
     /// A BMC read that something waits for.
     Read,
-    /// A routine BMC read. It may queue, so it does not share a lane with those.
+    /// A routine BMC read. It may wait in a queue, so it has its own lane and cannot delay a `Read`.
     Check,
     /// A probe of a kubelet's port.
     Probe,
@@ -38,12 +39,13 @@ pub enum Lane {
     Owners,
     /// A read of the hardware's event log.
     EventLog,
-    /// A look for the guard.
+    /// A check that the guard is installed.
     Guard,
 }
 
 impl Lane {
-    /// Whether its end is no reason to plan, unless what it learned is.
+    /// Whether an effect in this lane can end without waking the planner. What the effect found out may still
+    /// wake it.
     pub fn is_background(self) -> bool {
         matches!(self, Self::Check | Self::Probe | Self::Owners | Self::Guard)
     }
@@ -52,7 +54,6 @@ impl Lane {
 /// One lane of one object.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Task {
-    /// The lane.
     pub lane: Lane,
     /// The object's name.
     pub name: String,
@@ -61,9 +62,9 @@ pub struct Task {
 /// How an effect ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// It was carried out. What a BMC made of it is reported apart.
+    /// It was carried out. A BMC's answer, good or bad, comes as a separate event.
     Done,
-    /// The world was no longer as it expected, so it did nothing more.
+    /// One of its preconditions no longer held, so it stopped.
     Stale,
     /// A call to Kubernetes failed.
     Failed(String),
@@ -108,7 +109,7 @@ impl Tasks {
         self.0.keys().filter_map(move |task| Some((task, self.unstored_of(task, now)?)))
     }
 
-    /// The same for one object.
+    /// Since when and why this one object's status cannot be written.
     pub fn unstored_of(&self, task: &Task, now: Timestamp) -> Option<&Seen<String>> {
         self.0.get(task)?.unstored.as_ref().filter(|failure| now >= later(failure.at, UNSTORED_AFTER))
     }

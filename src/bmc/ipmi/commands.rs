@@ -57,7 +57,7 @@ impl IpmiCommand for GetGuid {
     type Output = Uuid;
     type Error = ();
 
-    /// Most BMCs send it in the order of SMBIOS. Identities are compared in every order.
+    /// Most BMCs send the GUID in the byte order of SMBIOS. Identities are compared in every order.
     fn parse_success_response(data: &[u8]) -> Result<Uuid, ()> {
         data.first_chunk().copied().map(Uuid::from_bytes_le).ok_or(())
     }
@@ -119,8 +119,8 @@ impl BootFlags {
     const NETWORK: u8 = 1;
     const REMOTE_MEDIA: u8 = 9;
 
-    /// What would start instead of the disks, by its Redfish name. The device outlasts the
-    /// valid bit, so alone it means nothing.
+    /// What would start instead of the disks, by its Redfish name. A BMC keeps the device after it has
+    /// cleared the valid bit, so the device counts only with that bit.
     pub(super) fn armed(self) -> Option<&'static str> {
         self.valid.then_some(match self.device {
             0 | 2 | 3 => return None,
@@ -135,7 +135,7 @@ impl BootFlags {
         })
     }
 
-    /// Whether this is the disk if the BMC is a Supermicro one. Ironic sets it so on those boards.
+    /// Whether this device would mean the disk on a Supermicro BMC. Ironic sets it so on those boards.
     pub(super) fn may_be_uefi_disk(self) -> bool {
         self.valid && self.uefi && self.device == Self::REMOTE_MEDIA
     }
@@ -152,12 +152,13 @@ pub(super) fn set_netboot(armed: bool) -> Message {
     Message::new_request(NetFn::Chassis, 0x08, vec![BOOT_FLAGS, flags, device, 0, 0, 0])
 }
 
-/// Stops the BMC from dropping the boot flags after 60 s, or lets it again.
+/// With `keep`, stops the BMC from clearing the boot flags after 60 s. Without, allows that again.
 pub(super) fn keep_boot_flags(keep: bool) -> Message {
     Message::new_request(NetFn::Chassis, 0x08, vec![BOOT_FLAG_CLEARING, if keep { 0x08 } else { 0 }])
 }
 
-/// Chassis Control. There is none for a reset: off and on can be proved, and a reset cannot.
+/// The Chassis Control request for `command`. A reset has none, since off and on can be proved and a reset
+/// cannot.
 pub(super) fn control(command: Command) -> Option<Message> {
     let directive = match command {
         Command::ForceOff => 0,
@@ -177,7 +178,8 @@ pub(super) fn close_session(bmc_id: [u8; 4]) -> Message {
 }
 
 impl Reply {
-    /// The data, or the fault that the completion code stands for. `doing` follows "to".
+    /// The data, or the fault that the completion code means. `doing` completes the message, after the word
+    /// "to".
     pub(super) fn success(self, doing: &str) -> Result<Vec<u8>, BmcFault> {
         let Ok(code) = Code::try_from(self.code) else { return Ok(self.data) };
         let (kind, why) = match code {
@@ -201,7 +203,7 @@ impl Reply {
         Err(BmcFault::new(kind, format!("the BMC declined to {doing}: {why} (IPMI code {:#04x})", self.code)))
     }
 
-    /// The answer to the question `C`. `doing` follows "to".
+    /// Parses the answer to the command `C`. `doing` is as for [`Self::success`].
     pub(super) fn parse<C: IpmiCommand>(self, doing: &str) -> Result<C::Output, BmcFault> {
         C::parse_success_response(&self.success(doing)?).map_err(|_| {
             BmcFault::new(

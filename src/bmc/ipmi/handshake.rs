@@ -1,8 +1,8 @@
 //! The three exchanges that open an RMCP+ session. No I/O and no randomness.
 //!
-//! Each copy of a request carries a new tag, and only the answer to the latest counts: a BMC
-//! draws a new ID or nonce for each copy, which makes its earlier answers worthless. A refusal of
-//! any copy counts.
+//! A request that is sent again carries a new tag, and only the answer to the latest copy counts. That is
+//! because a BMC draws a new ID or nonce for each copy, which makes its earlier answers useless. A refusal
+//! counts, whichever copy it is for.
 
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
 
@@ -15,7 +15,7 @@ const RAKP3: u8 = 0x14;
 /// In the role byte: find the account by its name alone.
 const BY_NAME: u8 = 0x10;
 const INVALID_CHECK_VALUE: u8 = 0x0f;
-/// More than the copies that are ever sent.
+/// How many extra sessions are remembered. It is more than the copies of a request that we ever send.
 const MOST_SURPLUS: usize = 8;
 
 /// A login, within the protocol's lengths.
@@ -26,7 +26,8 @@ pub(super) struct Account<'a> {
 }
 
 impl<'a> Account<'a> {
-    /// Refuses what a BMC could not hold, since cutting it short would spend a failed login.
+    /// Refuses a name, password or key that is too long for IPMI. If it were truncated, the login would fail
+    /// and count towards a lock-out.
     pub(super) fn new(Login { username: name, password, kg, .. }: Login<'a>) -> Result<Self, &'static str> {
         let kg = match kg.map(ExposeSecret::expose_secret) {
             None | Some("") => None,
@@ -59,7 +60,7 @@ pub(super) enum Refusal {
     Status(u8),
     /// It chose algorithms that we did not propose.
     OtherAlgorithms,
-    /// Its proof does not match our key.
+    /// The BMC's proof does not match our password or key.
     WrongProof,
 }
 
@@ -179,7 +180,8 @@ impl Handshake {
         Some(self.give_up(bmc_id))
     }
 
-    /// The same for each session that was opened for an earlier copy. BMCs have as few as four.
+    /// Such a RAKP 3 for each session that the BMC opened for an earlier copy. Some BMCs have only four
+    /// sessions.
     pub(super) fn abandon_surplus(&mut self) -> Vec<Vec<u8>> {
         let mut surplus = std::mem::take(&mut self.surplus);
         surplus.retain(|id| Some(*id) != self.bmc_id);

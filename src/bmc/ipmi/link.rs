@@ -1,6 +1,6 @@
 //! One RMCP+ session: its login, its requests and its end.
 //!
-//! However a link ends, by an error or a dropped future too, the BMC is told to free its slot.
+//! The BMC is told to free the session however the link ends, also after an error or a dropped future.
 
 use std::{
     io,
@@ -31,7 +31,7 @@ pub(super) const USER: u8 = 2;
 
 /// Why a session did not open.
 pub(super) enum NotOpened {
-    /// Another cipher suite may do, or another try.
+    /// Another cipher suite may work, or another try.
     Suite(BmcFault),
     /// This cipher suite is not on offer.
     SuiteRefused,
@@ -77,7 +77,7 @@ impl Link {
             link.socket.exchange(HANDSHAKE_WAITS, &mut handshake, Handshake::proof, Handshake::proved).await;
         let failure = match proved {
             Ok((Ok(()), _)) => return Ok(link),
-            // With RAKP 4 lost or spoilt, a signed reply shows just as well that the keys agree.
+            // If RAKP 4 was lost or corrupted, a signed reply shows just as well that the keys agree.
             Ok((Err(Refusal::WrongProof), _)) => NotOpened::Fault(BmcFault::new(
                 FaultKind::LoginRefused,
                 "the BMC knows the password but has another BMC key; set kg to match it",
@@ -111,7 +111,8 @@ impl Link {
         self.session.requests() < Session::MOST_REQUESTS / 2
     }
 
-    /// Asks a question. `doing` follows "to".
+    /// Sends a command that only reads, and parses its answer. `doing` completes an error's message, after
+    /// the word "to".
     pub(super) async fn ask<C: IpmiCommand>(
         &mut self,
         command: C,
@@ -122,8 +123,8 @@ impl Link {
 
     /// Asks for something that a BMC may lack. `shown` remembers whether this BMC has ever had it.
     ///
-    /// OpenBMC answers "unspecified error" both for what it lacks and for a passing failure. That
-    /// counts as a lack only if it is repeated, and the BMC has never given a real answer.
+    /// OpenBMC answers "unspecified error" both for a missing feature and for a temporary failure. The
+    /// feature counts as missing only if that error repeats and the BMC has never given a real answer.
     pub(super) async fn ask_optional<C: IpmiCommand>(
         &mut self,
         command: C,
@@ -144,7 +145,7 @@ impl Link {
         Ok(answer)
     }
 
-    /// Sends a request that is safe to repeat, until the BMC has time for it.
+    /// Sends a request that is safe to repeat, and repeats it while the BMC is busy.
     pub(super) async fn request(&mut self, message: &Message) -> Result<Reply, BmcFault> {
         let mut tries = 3;
         loop {
@@ -206,7 +207,8 @@ impl HalfOpen<'_> {
         let hint = "the BMC fell silent during the login, as some do for an unknown user name";
         let mut answer = self.challenge().await.map_err(|error| silent(&error, hint))?;
         if matches!(answer, Err(Refusal::WrongProof)) {
-            // A spoilt datagram looks the same, and must not stop our logins for minutes.
+            // A corrupted datagram looks like a wrong password, which would stop our logins for minutes. So
+            // ask once more.
             answer = self.challenge().await.ok().filter(Result::is_ok).unwrap_or(answer);
         }
         let session = answer.map_err(refused)?;

@@ -93,7 +93,7 @@ impl Ipmi {
     }
 
     pub(super) async fn read(&self, login: Login<'_>, purpose: Purpose) -> Result<Reading, BmcFault> {
-        // These exist to try the login, so they neither borrow a session nor leave one.
+        // These reads must test the login, so they open a session of their own and close it.
         let checks_login = matches!(purpose, Purpose::Enrol | Purpose::Routine);
         let mut link = if checks_login { self.open(login).await? } else { self.link(login).await? };
         let mut reading = Reading {
@@ -108,7 +108,7 @@ impl Ipmi {
         if purpose == Purpose::Boot {
             reading.next_boot = Some(self.next_boot(&mut link).await?);
         }
-        // Last, so that it is as fresh as can be.
+        // Power is read last, so that it is as fresh as possible.
         reading.power = link.ask(GetPower, "report power").await?;
         match checks_login {
             true => link.close().await,
@@ -146,7 +146,7 @@ impl Ipmi {
 
     /// The last few entries of the system event log, oldest first.
     pub(super) async fn event_log(&self, login: Login<'_>) -> Result<Vec<String>, BmcFault> {
-        // A session of its own, so that a fence keeps the one that is open.
+        // This opens its own session, so that a fence can still use the one that is open.
         let mut link = self.open(login).await?;
         let mut entry = async |id| optional(link.ask(GetSelEntry::new(None, id), "read its event log").await);
         let mut entries = Vec::new();
@@ -177,7 +177,8 @@ impl Ipmi {
         if !self.boot_flags(&mut link).await?.is_one_time_netboot() {
             return Err(unsupported("the BMC accepted a one-time network boot, but does not show it"));
         }
-        // Closed, so that a delayed copy cannot arm it again after it has been used or cleared.
+        // Close the session. Otherwise a delayed copy of the request could arm the boot again after it was
+        // used or cleared.
         link.close().await;
         Ok(())
     }
@@ -244,7 +245,8 @@ impl Ipmi {
         let socket = Socket::connect(self.peer().await?, self.round_trip.clone()).await;
         let socket = Arc::new(socket.map_err(unreachable)?);
         let link = match self.negotiate(&socket, &account).await {
-            // A suite was given up too soon. The waits now fit the BMC.
+            // A cipher suite timed out only because the BMC is slow. The waits have grown to fit it, so try
+            // again.
             Err(fault) if fault.kind == FaultKind::Unreachable && socket.heard_late() => {
                 self.negotiate(&socket, &account).await
             }
@@ -274,8 +276,9 @@ impl Ipmi {
                     self.older_first.store(suite == Suite::Sha1, Relaxed);
                     return Ok(link);
                 }
-                // Each suite has its own highest level, so the other comes first. After that, a
-                // lesser account can still read, and so show what it lacks.
+                // Each suite has its own highest privilege level, so the other suite is tried first. Then a
+                // lower level is tried: such an account can still read, and we can report which right it
+                // lacks.
                 Err(NotOpened::Privilege | NotOpened::SuitePrivilege) if level > USER => {
                     attempts.retain(|(other, _)| *other != suite);
                     attempts.push_back((suite, USER));

@@ -1,4 +1,4 @@
-//! RMCP+ datagrams, and the keys that seal them. No I/O and no randomness.
+//! RMCP+ datagrams, and the keys that encrypt and sign them. No I/O and no randomness.
 
 use aes::Aes128;
 use cbc::cipher::{Block, BlockModeDecrypt, BlockModeEncrypt, KeyIvInit};
@@ -40,7 +40,7 @@ impl Suite {
         }
     }
 
-    /// The length of a whole code, and of one cut short for a packet.
+    /// The length of a whole authentication code, and of the truncated one in a packet.
     pub(super) fn code_lengths(self) -> (usize, usize) {
         match self {
             Self::Sha1 => (20, 12),
@@ -58,7 +58,7 @@ impl Suite {
 }
 
 impl Signer {
-    /// The code for `parts`, padded with zeros.
+    /// The authentication code for `parts`, padded with zeros.
     pub(super) fn sign(&self, parts: &[&[u8]]) -> [u8; 32] {
         let mut code = [0; 32];
         match self {
@@ -117,9 +117,9 @@ pub(super) struct Session {
     suite: Suite,
     integrity: Signer,
     cipher_key: [u8; BLOCK],
-    /// The ID on what we receive.
+    /// The session ID in the packets that we receive.
     console_id: [u8; 4],
-    /// The ID on what we send.
+    /// The session ID in the packets that we send.
     pub(super) bmc_id: [u8; 4],
     datagrams: u32,
     requests: u8,

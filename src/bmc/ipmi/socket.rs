@@ -1,7 +1,7 @@
 //! A UDP socket to one BMC, which sends a request again when no answer comes.
 //!
-//! Each copy is more work for a BMC that is only slow, and cancels its answer to an earlier copy of a
-//! login message. So the waits grow to fit the time that the BMC has been seen to take.
+//! If a BMC is only slow, each copy of a request gives it more work, and a copy of a login message cancels
+//! the answer to the one before. So the waits grow to fit the time that the BMC has been seen to take.
 
 use std::{
     io,
@@ -19,16 +19,17 @@ use crate::bmc::registry::lock;
 
 /// How long to wait after each copy of a request, in milliseconds, if the BMC is a quick one.
 pub(super) type Waits = &'static [u64];
-/// The shortest of the first waits. A BMC that takes longer gets copies that it does not need.
+/// The shortest first wait in any [`Waits`]. A BMC that takes longer than this gets copies that it does not
+/// need.
 const QUICK: Duration = Duration::from_secs(1);
-/// The longest silence that is waited out after one copy.
+/// The longest wait after one copy, while nothing at all arrives.
 const LONGEST_SILENCE: Duration = Duration::from_secs(12);
 /// The longest wait after one copy, while answers to earlier ones keep coming.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// No message that we ask for comes near this. A longer datagram is cut, and so fails its checks.
 const LONGEST_DATAGRAM: usize = 256;
 
-/// How long a BMC has lately taken to answer. It outlives sessions. It rises at once, and falls slowly.
+/// An estimate of how long a BMC takes to answer, kept across sessions. It rises at once, and falls slowly.
 #[derive(Default)]
 pub(super) struct RoundTrip(Mutex<Duration>);
 
@@ -69,13 +70,14 @@ impl Socket {
         Ok(Self { udp, round_trip, backlog: Mutex::default() })
     }
 
-    /// Whether an answer has come too late to be used, so that an earlier silence meant nothing.
+    /// Whether an answer has come too late to be used. If so, an earlier timeout meant a slow BMC and not a
+    /// refusal.
     pub(super) fn heard_late(&self) -> bool {
         lock(&self.backlog).heard_late
     }
 
-    /// Sends a request before each wait, until `accept` takes a datagram. Others are dropped.
-    /// Gives what was taken, and how many copies went out.
+    /// Sends a copy of the request before each wait, until `accept` takes a datagram. Other datagrams are
+    /// dropped. Returns what was taken, and how many copies were sent.
     pub(super) async fn exchange<S, T>(
         &self,
         waits: Waits,
@@ -107,13 +109,15 @@ impl Socket {
                     break;
                 }
             }
-            // Otherwise a BMC that was slow and then died would be waited for at length for ever.
+            // Lower the estimate. Otherwise a BMC that was slow and then died would get the long waits for
+            // ever.
             self.round_trip.note(Duration::ZERO);
         }
         Err(io::Error::new(io::ErrorKind::TimedOut, "the BMC stopped answering over IPMI"))
     }
 
-    /// Sends a parting datagram. If it is lost, the BMC frees the session after about a minute.
+    /// Sends a datagram that ends a session, and does not wait. If it is lost, the BMC frees the session
+    /// after about a minute.
     pub(super) fn post(&self, datagram: &[u8]) {
         let _ = self.udp.try_send(datagram);
     }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::model::{BmcFault, NextBoot, printable};
 
-/// A firmware job is the newest task, or nearly, and BMCs keep hundreds of old ones.
+/// How many of the newest tasks are searched for a firmware job. BMCs keep hundreds of old tasks.
 const RECENT_TASKS: usize = 4;
 
 /// A virtual drive.
@@ -22,7 +22,7 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    /// `Image` says nothing: an empty drive has null, "" or "None" there.
+    /// The `Image` property cannot tell this: an empty drive has null, "" or "None" there.
     pub(super) fn inserted(&self) -> bool {
         self.resource["Inserted"] == true
     }
@@ -46,7 +46,7 @@ pub(super) async fn pending(client: Client<'_>, system: &System) -> Result<Optio
     Ok(Some(serde_json::json!({"Boot": boot})))
 }
 
-/// Every virtual drive, whether it hangs under the System, a manager or both.
+/// Every virtual drive, whether the System lists it, a manager, or both.
 pub(super) async fn slots(
     client: Client<'_>,
     system: &System,

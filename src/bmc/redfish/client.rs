@@ -22,7 +22,7 @@ use crate::{
 
 pub(super) const ROOT: &str = "/redfish/v1/";
 const TOKEN: &str = "x-auth-token";
-/// Enough to deliver a logout. Its answer is not needed.
+/// Long enough to deliver a logout. Its answer is not needed.
 const LOGOUT_TIME: Duration = CONNECT_TIME.saturating_add(Duration::from_secs(2));
 /// The most members of a collection that are read one by one.
 pub(super) const MEMBERS: usize = 64;
@@ -38,7 +38,7 @@ pub(super) struct Session {
 
 impl Session {
     async fn open(endpoint: HttpEndpoint, login: Value) -> Result<Self, BmcFault> {
-        // The root needs no login, and some services are upset by two kinds at once.
+        // The root needs no login, and some BMCs fail if they get two kinds of login at once.
         let root = match endpoint.exchange(&Request::new(Method::GET, ROOT, None)).await? {
             reply if reply.status == 400 => return Err(reply.read_fault()),
             reply => reply.body.unwrap_or_default(),
@@ -111,7 +111,8 @@ pub(super) struct Client<'a> {
 impl Client<'_> {
     async fn request(&self, mut request: Request<'_>) -> Result<Reply, BmcFault> {
         let Some(slot) = self.session else {
-            // Sent unasked, since recent iDRAC and iLO firmware makes no challenge.
+            // The login is sent without waiting for a challenge, since recent iDRAC and iLO firmware sends
+            // none.
             let pair =
                 STANDARD.encode(format!("{}:{}", self.login.username, self.login.password.expose_secret()));
             if let Ok(mut value) = HeaderValue::try_from(format!("Basic {pair}")) {
@@ -135,7 +136,7 @@ impl Client<'_> {
         }
     }
 
-    /// The session's token, and whether there is no point in asking for another.
+    /// The session's token, and whether it is so new that asking for another would not help.
     async fn token(
         &self,
         slot: &Arc<SessionSlot>,
@@ -147,7 +148,8 @@ impl Client<'_> {
         }
         let endpoint = self.endpoint.clone();
         let login = json!({"UserName": self.login.username, "Password": self.login.password.expose_secret()});
-        // A task of its own keeps the session on record even if this call is given up.
+        // This runs in its own task. Otherwise a cancelled call could leave a session open that we do not
+        // know of.
         let opening = tokio::spawn(async move {
             if let Some(logout) = slot.take().and_then(|mut old| old.logout()) {
                 logout.await;
@@ -161,7 +163,7 @@ impl Client<'_> {
 
     pub(super) async fn get(&self, link: &str) -> Result<Reply, BmcFault> {
         let reply = Box::pin(self.request(Request::new(Method::GET, link, None))).await?;
-        // The root needs no login, and a list shows too little to be sure that it needed one.
+        // Only a resource other than the root or a list proves that the BMC has checked the login.
         let shows_resource = reply.body.as_ref().is_ok_and(|body| body.get("Members").is_none());
         if reply.accepted() && shows_resource && link != ROOT {
             self.login.note_accepted();
@@ -249,7 +251,8 @@ impl Client<'_> {
         self.write(Method::POST, target, body, Some(tag.as_deref().unwrap_or("*"))).await
     }
 
-    /// Changes a resource. BMCs want its tag as given, as a strong one, as `*` or not at all.
+    /// Changes a resource. BMCs differ in the If-Match that they take: the ETag as given, its strong form,
+    /// `*` or none.
     pub(super) async fn patch(&self, link: &str, body: &Value) -> Result<Reply, BmcFault> {
         let tag = self.tag_of(link).await?;
         let mut reply = self.write(Method::PATCH, link, body, tag.as_deref()).await?;

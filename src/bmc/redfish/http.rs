@@ -23,8 +23,8 @@ use crate::{
 };
 
 pub(super) const CONNECT_TIME: Duration = Duration::from_secs(10);
-/// For a request and its whole reply. A write's redirects count too, so that it ends well inside
-/// the minute for which an unanswered command is taken to be on its way.
+/// The time limit of a request and its whole reply. For a write it covers redirects too. If a write could
+/// take longer, it could act after the minute in which an unanswered command is expected to arrive.
 pub(super) const REQUEST_TIME: Duration = Duration::from_secs(30);
 /// The largest resources, pages of logs and Dell's attributes, have a few hundred kilobytes.
 const REPLY_BYTES: usize = 2 << 20;
@@ -51,7 +51,7 @@ impl<'a> Request<'a> {
         Self { method, link, body, headers: HeaderMap::new(), time: REQUEST_TIME }
     }
 
-    /// What it means that this request went out and no usable answer came.
+    /// The kind of fault if this request was sent and no usable answer came.
     fn unanswered(&self) -> FaultKind {
         if self.method == Method::GET { FaultKind::Unreachable } else { FaultKind::OutcomeUnknown }
     }
@@ -66,7 +66,7 @@ pub(super) fn parse(body: Vec<u8>) -> Result<Value, String> {
 }
 
 impl HttpEndpoint {
-    /// Where `link` leads, unless that is away from this BMC.
+    /// The URL of `link`. One that leads to another origin is an error.
     fn resolve(&self, link: &str) -> Result<Url, BmcFault> {
         let resolved = Url::parse(&self.origin).ok().and_then(|base| {
             let url = base.join(link).ok()?;
@@ -133,8 +133,8 @@ impl HttpEndpoint {
         let mut response = (outgoing.send().await)
             .map_err(|error| check.rejection().unwrap_or_else(|| self.failure(request, &error)))?;
 
-        // A body that breaks off is kept: the status counts, and the JSON may be whole. That of an
-        // accepted write or a refused login is not waited for, since a timeout would hide the status.
+        // A body that breaks off is kept, since the status counts and the JSON may be complete. The body of
+        // an accepted write or a refused login is not waited for, since a timeout would hide the status.
         let mut body = Vec::new();
         let wanted = request.method == Method::GET
             || !response.status().is_success()

@@ -35,8 +35,8 @@ fn once(settings: &Value) -> bool {
     settings.text("/Boot/BootSourceOverrideEnabled") == Some("Once")
 }
 
-/// An optional parameter of an insert that `refusal` asks for and `sent` lacks. None is sent
-/// unasked, since other BMCs, such as Supermicro's X11, refuse an insert that has them.
+/// An optional InsertMedia parameter that `refusal` asks for and `sent` lacks. None is sent unless it is
+/// asked for, since other BMCs, such as Supermicro's X11, refuse an insert that has one.
 fn missing_parameter(refusal: &Reply, sent: &Value, image: &str) -> Option<(&'static str, Value)> {
     if matches!(refusal.status, 401 | 403) {
         return None;
@@ -119,7 +119,7 @@ impl Installer<'_> {
 
     /// `image` is the one that was to be inserted, if that is still known.
     pub(super) async fn clear(mut self, method: InstallMethod, image: Option<&str>) -> Result<(), BmcFault> {
-        // We set no lasting override, so one that lasts is somebody else's.
+        // We only set one-time overrides, so a continuous one is somebody else's.
         let ours = |settings: &Value| {
             once(settings)
                 && override_target(settings).is_some_and(|target| method.targets().contains(&target))
@@ -156,7 +156,7 @@ impl Installer<'_> {
 
     async fn remove_override(&mut self, unwanted: impl Fn(&Value) -> bool) -> Result<(), BmcFault> {
         let mut refusal = None;
-        // Where an override cannot be disabled, aiming it at the disk does as well.
+        // If the override cannot be disabled, setting it to the disk has the same effect.
         for attempt in [Some(("Disabled", "None")), Some(("Once", "Hdd")), None] {
             if !self.settings().await?.iter().any(&unwanted) {
                 return Ok(());

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::model::BmcFault;
 
-/// The logs of hardware events, best first. The others hold logins and the BMC's own affairs.
+/// The logs of hardware events, best first. Other logs hold logins and the BMC's own events.
 const LOGS: [&str; 5] = ["IML", "SEL", "PlatformLog", "Log1", "EventLog"];
 const PAGES: usize = 40;
 const KEPT: usize = 5;
@@ -44,7 +44,7 @@ fn created(entry: &Value) -> Option<Timestamp> {
     entry.text("/Created")?.parse().ok()
 }
 
-/// Nothing, if the newest entries are out of reach: old ones would mislead.
+/// The newest entries of one log. If those cannot be reached it gives none, since old entries would mislead.
 async fn newest(client: Client<'_>, link: &str) -> Result<Vec<String>, BmcFault> {
     let (mut link, mut kept) = (link.to_owned(), Vec::new());
     for _ in 0..PAGES {

@@ -36,7 +36,7 @@ use crate::model::{
     Power, Purpose, Reading, elapsed,
 };
 
-/// For a read with all of its requests. The longest on a known BMC has 18.
+/// The time limit of a whole read. The longest read on a known BMC makes 18 requests.
 const READ_TIME: Duration = http::REQUEST_TIME.saturating_mul(32);
 /// A read whose other requests took longer than this reads the System again, so that power and identity are fresh.
 const SYSTEM_LASTS: Duration = Duration::from_secs(2);
@@ -141,7 +141,7 @@ impl Redfish {
         System::discover(client, self.expected).await
     }
 
-    /// Reads the System of the last successful read, which no write may stray from.
+    /// Reads the System of the last successful read. Its identity was checked, so writes go to no other.
     async fn same_system(&self, client: Client<'_>) -> Result<System, BmcFault> {
         let known = lock(&self.known).system.clone();
         match known {
@@ -221,7 +221,8 @@ impl Redfish {
                 "no command goes to a machine that was not read first",
             ));
         };
-        // The list may be wrong or change with the state, so the BMC is left to refuse.
+        // The list of reset types may be wrong, or change with the power state. So the command is sent
+        // anyway, and the BMC may refuse it.
         let (reset_type, goal) = match command {
             Command::ForceOff => ("ForceOff", Power::Off),
             Command::Shutdown => ("GracefulShutdown", Power::Off),

@@ -88,7 +88,7 @@ impl Reply {
         self.body.as_ref().is_ok_and(|body| body.to_string().to_lowercase().contains(&word.to_lowercase()))
     }
 
-    /// A 403 that names no cause. It may be for a lack of rights, but PiKVM answers a wrong password so.
+    /// A 403 that names no cause. It may mean missing rights, but PiKVM also sends it for a wrong password.
     pub(super) fn forbids_without_cause(&self) -> bool {
         self.status == 403
             && !["privilege", "licens", PASSWORD_CHANGE].iter().any(|cause| self.mentions(cause))

@@ -15,7 +15,7 @@ pub(super) enum Account {
     Hidden,
 }
 
-/// The answer, and where to look next time.
+/// Whether the account may control power, if the BMC shows that, and where to look next time.
 pub(super) async fn may_control(client: Client<'_>, known: Account) -> (Option<bool>, Account) {
     let look = async {
         let links = match &known {

@@ -9,7 +9,7 @@ use super::{
 use crate::model::{BmcFault, FaultKind, Identity, MachineId, Power, printable, some_of};
 
 pub(super) const SYSTEMS: &str = "/redfish/v1/Systems";
-/// By its exact key: the vendors' own actions beside it include a secure erase.
+/// The reset action is found by its exact key, since the vendors' actions beside it include a secure erase.
 const RESET: &str = "/Actions/#ComputerSystem.Reset";
 
 /// A ComputerSystem as it was just read.
@@ -38,7 +38,7 @@ impl Offered {
     pub(super) const UNLISTED: Self = Self { shutdown: true, only_force_on: false };
 }
 
-/// Whether `text` had bytes that are no text, other than NULs that pad it.
+/// Whether `text` came from bytes that are not text. NULs that only pad it do not count.
 fn is_garbage(text: &str) -> bool {
     text.trim_end_matches(['\0', ' ']).contains(|c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER)
 }
@@ -49,8 +49,8 @@ impl System {
         Ok(Self { link, certificate, resource: reply.resource()? })
     }
 
-    /// The one System that can be reset, or among several the one that is `expected`. Its place
-    /// in the list never counts.
+    /// The only System that can be reset or, if there are several, the one that is `expected`. The order of
+    /// the list is never used.
     pub(super) async fn discover(client: Client<'_>, expected: Option<MachineId>) -> Result<Self, BmcFault> {
         // The standard fixes this path, and some BMCs lose the link to it from their root.
         let mut listing = client.get(SYSTEMS).await?;
@@ -134,8 +134,8 @@ impl System {
     pub(super) fn identity(&self) -> Identity {
         let uuid = self.shown("/UUID");
         let has_uuid = uuid.as_deref().and_then(MachineId::parse).is_some();
-        // Garbage may be memory that was never set, and then the next read would look like another
-        // machine. So it is kept only where there is nothing better.
+        // Garbage may be uninitialised memory that differs at each read, and the machine would then seem to
+        // have changed. So it is used only if there is no other identifier.
         let [serial, sku] = ["/SerialNumber", "/SKU"].map(|pointer| {
             self.shown(pointer).filter(|_| !has_uuid || !self.resource.text(pointer).is_some_and(is_garbage))
         });
@@ -148,7 +148,8 @@ impl System {
             .filter(|time| !time.starts_with("0000") && !time.starts_with("1970-01-01T00:00:00"))
     }
 
-    /// Only the early stages count: many BMCs stay at a later one while the system runs.
+    /// Only the early stages of BootProgress count, since many BMCs stay at a later stage while the system
+    /// runs.
     pub(super) fn booting(&self) -> bool {
         let early =
             |stage: &str| stage.ends_with("InitializationStarted") || stage == "PCIResourceConfigStarted";

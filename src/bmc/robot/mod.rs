@@ -103,7 +103,7 @@ impl Robot {
                 let why = "Robot says neither \"running\" nor \"shut off\", so no button is safe to press";
                 return Err(BmcFault::new(FaultKind::Busy(None), why));
             }
-            // Noted first, so that it stands if this future is dropped.
+            // The press is recorded before it is sent, so that the record stays if this future is dropped.
             presses.insert(self.server, (wanted, now + lag));
         }
         let pressed = self.press(login, button, need).await;
@@ -197,7 +197,7 @@ impl Robot {
         let mut presses = lock(&account.presses);
         let unsettled = |(wanted, settled): &(Power, _)| *wanted != status.power() && now < *settled;
         if !presses.get(&self.server).is_some_and(unsettled) {
-            // After a power-off, "running" may be mere lag for longer than we can know.
+            // After a power-off, the status may go on saying "running" for a time that we cannot know.
             let pressed_on = presses.remove(&self.server).is_some_and(|(wanted, _)| wanted == Power::On);
             if pressed_on && status.power() == Power::On {
                 lock(&account.quotas).release(self.server);
@@ -215,8 +215,8 @@ impl Robot {
         }
     }
 
-    /// This server's entry in the account's list, which adds its model and further addresses.
-    /// Nothing fails for want of it, and an action that has it once never waits for it again.
+    /// This server's entry in the account's list, which adds its model and further addresses. No read fails
+    /// because it is missing, and once it is known an action never waits for it again.
     async fn listed(&self, login: Login<'_>, need: Need) -> Option<Server> {
         let account = &self.account;
         let known = || lock(&account.servers).get(&self.server).cloned();
@@ -227,7 +227,7 @@ impl Robot {
         let age = if known().is_some() { LIST_AGE } else { LIST_RETRY };
         if listed.is_none_or(|at| at + age <= now) {
             *listed = Some(now);
-            // Never in the slow lane, since an action may be waiting for this lock.
+            // This has an action's priority, since an action may be waiting for the lock that we hold.
             let request = self.request(Method::GET, "server".into(), Meter::Servers, Need::Action);
             let answer =
                 tokio::time::timeout(LIST_LIMIT, self.service.call(&self.account, login, request)).await;

@@ -11,9 +11,10 @@ use std::{
 use jiff::Timestamp;
 
 const HOUR: Duration = Duration::from_secs(3600);
-/// A reservation outlasts the longest backoff, but not a server that a person keeps off.
+/// A reservation must last longer than the longest backoff. It must also end, or a server that a person keeps
+/// off would hold quota for ever.
 const RESERVED_FOR: Duration = Duration::from_secs(2 * 3600);
-/// How many routine checks may come at once after a quiet spell.
+/// How many routine checks may come at once after an idle time.
 const ROUTINE_BURST: u32 = 5;
 /// How often in an hour a host is treated as new, before it queues with the routine checks.
 const ENROL_READS: u32 = 3;
@@ -40,7 +41,7 @@ impl Meter {
         }
     }
 
-    /// What it takes to see a server off, check its next boot and press its button.
+    /// The requests needed to prove a server off, check its next boot and turn it on.
     fn reservation(self) -> u32 {
         match self {
             Self::Status => 8,
@@ -107,8 +108,9 @@ impl Allowance {
 pub(super) struct Quotas {
     allowances: [Allowance; 5],
     routine: Window,
-    /// When each waiting server may have its routine check, and the next time not yet given out.
+    /// When each waiting server may have its routine check.
     turns: HashMap<u64, Timestamp>,
+    /// The earliest time that no server has been given yet.
     next_turn: Timestamp,
     /// By server: how often it was read as a new host, and since when.
     enrolling: HashMap<u64, (u32, Timestamp)>,
@@ -234,7 +236,8 @@ impl Quotas {
         let recent =
             |(reads, since): &(u32, Timestamp)| now < *since + HOUR || queued && *reads >= ENROL_READS;
         let (reads, since) = self.enrolling.get(&server).copied().filter(recent).unwrap_or((0, now));
-        // A first look may go further into the quota than a second, so that every new host gets one.
+        // A host's first read may use more of the quota than its later ones, so that every new host is read
+        // once.
         let tenths = if reads == 0 { 7 } else { 5 };
         let status = self.allowance(Meter::Status);
         let wait = status.wait(status.limit * tenths / 10, now);

@@ -30,13 +30,12 @@ const HETZNER: &str = "https://robot-ws.your-server.de";
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 const REPLY_LIMIT: Duration = Duration::from_secs(20);
 const QUEUE_LIMIT: Duration = Duration::from_secs(15);
-/// A refusal comes quickly, so a request that takes longer than this holds up no other.
+/// A refused login is answered quickly. So once a request has taken this long, the next may start.
 const TURN_LIMIT: Duration = Duration::from_secs(1);
 const LONGEST_REPLY: usize = 256 << 10;
 /// Room for some 20,000 servers.
 const LONGEST_LIST: usize = 8 << 20;
 
-/// Robot itself.
 pub(in crate::bmc) struct Service {
     url: String,
     pub(super) clock: Clock,
@@ -44,12 +43,12 @@ pub(in crate::bmc) struct Service {
     accounts: Mutex<HashMap<String, Arc<Account>>>,
     /// Requests go one at a time, so that a password which has just changed fails only once.
     turn: tokio::sync::Mutex<()>,
-    /// Those that can wait queue here first, so that at most one is ahead of a fence.
+    /// Requests that can wait queue here first, so that at most one of them is ahead of a fence.
     slow_lane: tokio::sync::Mutex<()>,
     logins: Mutex<Logins>,
 }
 
-/// The gate looks after each credential. This looks after their sum.
+/// The refused logins of all credentials together. Each credential also has its own gate.
 #[derive(Default)]
 struct Logins {
     working: HashSet<Key>,
@@ -57,7 +56,7 @@ struct Logins {
     refused: Vec<(Key, Timestamp)>,
 }
 
-/// What outlives the drivers of one user name, and so a change of its password.
+/// The state of one user name. It outlives the drivers, and so survives a change of password.
 #[derive(Default)]
 pub(super) struct Account {
     pub(super) quotas: Mutex<Quotas>,
@@ -214,7 +213,7 @@ impl Service {
                 // A press on a connection that Robot has just closed would have an unknown outcome.
                 .pool_idle_timeout(Duration::from_secs(2));
             if self.url.starts_with("http://") {
-                // A stand-in for Robot: it needs no authorities, and a proxy would see the password.
+                // This is a mock of Robot. It needs no CA certificates, and a proxy would see the password.
                 builder = builder.no_proxy().tls_certs_only([]);
             }
             let why = "cannot set up TLS for Robot; install the system's CA certificates";

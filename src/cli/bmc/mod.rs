@@ -204,7 +204,7 @@ impl Job<'_> {
     async fn work_on(&self, address: &str) -> Row {
         let mut row = Row::default();
         let Some(credentials) = self.credentials.clone() else {
-            // A fingerprint is wanted before a password can safely be sent.
+            // The user needs the fingerprint first, to pin the certificate before any password is sent.
             if let Ok(Address::Redfish { origin, .. }) = address.parse() {
                 row.reading.certificate_sha256 = Box::pin(certificate_of(&origin)).await.ok();
             }

@@ -17,7 +17,7 @@ pub(in crate::cli) enum Output {
     Json,
 }
 
-/// What became of one address.
+/// The result for one address.
 #[derive(Default)]
 pub(super) struct Row {
     pub(super) reading: Reading,

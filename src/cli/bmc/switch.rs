@@ -28,7 +28,7 @@ pub(super) struct Switch<'a> {
     allowed: &'a [String],
     machine: Option<Identity>,
     unanswered_until: Option<Instant>,
-    /// A start follows, so the read that confirms Off can be the check before it too.
+    /// A power-on follows, so the read that confirms Off also checks the next boot.
     starts_next: bool,
 }
 
@@ -119,7 +119,7 @@ impl<'a> Switch<'a> {
         }
     }
 
-    /// Whether the command may have acted.
+    /// Sends the command for `goal`. Returns whether it may have acted.
     async fn command(&mut self, goal: Power) -> Result<bool, BmcFault> {
         if goal == Power::On {
             self.check_next_boot().await?;
@@ -136,7 +136,11 @@ impl<'a> Switch<'a> {
         Ok(true)
     }
 
-    /// Goes on from the last reading until `goal` is proved.
+    /// Sends the command and polls, starting from the last reading, until `goal` is proved: On by one
+    /// reading, and Off by two.
+    ///
+    /// A command that had no effect is repeated up to [`SENDS`] times, but never where the button is a
+    /// toggle.
     async fn reach(&mut self, goal: Power) -> Result<(), BmcFault> {
         let mut deadline = Instant::now() + self.timeout;
         let (mut sends, mut next_send, mut poll) = (0, Instant::now(), FIRST_POLL);

@@ -95,7 +95,7 @@ async fn set_up(config: kube::Config, clock: Clock) -> anyhow::Result<(Fleet, Wi
     Ok((fleet, witness))
 }
 
-/// Goes on telling the timeline until Ctrl-C.
+/// Goes on printing the timeline until Ctrl-C.
 async fn keep(kubeconfig: &Kubeconfig, timeline: &mut Timeline<'_>) -> anyhow::Result<()> {
     let dir = tempfile::TempDir::with_prefix("powerhand-demo-")?;
     let path = dir.path().join("kubeconfig");

@@ -1,4 +1,4 @@
-//! The story. Each scene breaks something, and then waits to see the outcome from outside.
+//! The scenes of the demo. Each breaks something, and then waits to see the outcome from outside.
 
 use anyhow::{Context, Result, ensure};
 

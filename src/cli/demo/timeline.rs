@@ -1,4 +1,4 @@
-//! Tells what happens as it is seen from outside: in Events, in the BMCs' logs and on the pods.
+//! Prints what happens, as seen from outside: in Events, in the BMCs' logs and on the pods.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -35,7 +35,7 @@ pub(super) struct Timeline<'a> {
     pub witness: &'a Witness,
     began: Timestamp,
     told: BTreeSet<Line>,
-    /// Where each pod was last told to run.
+    /// The node of each pod, as last printed.
     places: BTreeMap<String, Option<String>>,
     /// All that has been printed, to be searched for passwords.
     transcript: String,
@@ -70,7 +70,7 @@ impl<'a> Timeline<'a> {
         self.places.get(pod)?.as_deref()
     }
 
-    /// Tells what happens until `holds`.
+    /// Prints what happens until `holds` is true.
     pub(super) async fn until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) -> Result<()> {
         let step = async || {
             self.tell_news();
@@ -94,7 +94,7 @@ impl<'a> Timeline<'a> {
         self.until("time to pass", |now| now.fleet.clock.now() >= end).await
     }
 
-    /// Tells what happens, for ever.
+    /// Prints what happens, for ever.
     pub(super) async fn follow(&mut self) -> Result<()> {
         loop {
             self.tell_news();

@@ -1,4 +1,4 @@
-//! `powerhand doctor`: would it work tonight? It only reads.
+//! `powerhand doctor`: checks that a dead node would be fenced. It only reads.
 
 mod fleet;
 mod install;
@@ -87,7 +87,7 @@ impl Check {
         }
     }
 
-    /// What was read, or else a note that this much went unchecked.
+    /// The value that was read. If the read failed, notes that this check could not be made.
     fn needs<'a, T>(&mut self, seen: &'a Seen<T>) -> Option<&'a T> {
         let skip = |why: &&cluster::Error| {
             self.found(Verdict::Skipped, &why.to_string(), "run doctor as a cluster admin")

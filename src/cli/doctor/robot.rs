@@ -29,7 +29,7 @@ pub(super) fn examine(report: &mut Report, survey: &Survey) {
     }
     let slow = format!("{FLAG}={}s", SAFE_PERIOD.as_secs());
     report.check("robot", "nothing here is known to use up Robot's hourly quota", |check| {
-        // A status has no reason of its own for a quota, so the driver's words are all that shows one.
+        // No `Reason` stands for a spent quota, so only the driver's message shows one.
         let waiting = hosts.filter(|host| host.status.waiting.iter().any(|wait| wait.message.contains("hourly quota")));
         let fix = format!(
             "give Hetzner's cloud controller {slow}, and stop other users of the account; the quota returns within an hour"

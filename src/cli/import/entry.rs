@@ -90,7 +90,7 @@ pub(super) enum Place {
 }
 
 impl Place {
-    /// A fault in one value. It never quotes the value: in a shifted row, any cell may be a password.
+    /// An error in one value. It never quotes the value, since in a shifted row any cell may be a password.
     pub(super) fn fault(&self, column: &Column, why: impl fmt::Display) -> anyhow::Error {
         match self {
             Self::Row(_) => anyhow::anyhow!("{self}, column {column}: {why}"),

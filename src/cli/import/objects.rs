@@ -122,7 +122,8 @@ fn scalar(value: &Value) -> String {
     }
 }
 
-/// A link, because Metal3 would undo a power change that it was not told of. A detached host is ours alone.
+/// The host is linked to its Metal3 host, because Metal3 would undo a power change that it was not told of. A
+/// detached host gets the BMC itself.
 fn metal3_host(host: &Object) -> Option<Entry> {
     let Metadata { name, namespace, annotations } = &host.metadata;
     let bmc = |field| scalar(&host.spec["bmc"][field]);

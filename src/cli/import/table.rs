@@ -116,7 +116,7 @@ pub(super) fn from_workbook(bytes: &[u8], wanted: Option<&str>) -> Result<Invent
     }
 }
 
-/// Cell by cell, since one stray cell in a far corner would make a whole range enormous.
+/// Reads cell by cell, since one stray cell in a far corner would make the sheet's whole range enormous.
 fn sheet_rows(book: &mut Xlsx<Cursor<&[u8]>>, name: &str) -> Result<Vec<Row>> {
     let mut rows: Vec<Row> = Vec::new();
     let mut reader = book.worksheet_cells_reader(name)?;

@@ -62,7 +62,7 @@ pub(super) struct Args {
     list_faults: bool,
 }
 
-/// One machine with its three fronts.
+/// One machine, served over all three protocols.
 struct Served {
     name: String,
     machine: Machine,
@@ -211,7 +211,7 @@ impl Served {
         })
     }
 
-    /// Lets what is due happen, and tells all that is new.
+    /// Carries out the scenario's events that are due, and returns the new lines to print.
     fn advance(&mut self, robot: &RobotMock, now: Timestamp) -> Vec<(Timestamp, String)> {
         let mut news = Vec::new();
         while let Some((time, happening)) = self.coming.pop_if(|(time, _)| *time <= now) {

@@ -63,8 +63,8 @@ pub(super) fn routes(site: Site) -> Router {
     routes.layer(from_fn(guard)).with_state(Arc::new(site))
 }
 
-/// Any web site can point its own name at 127.0.0.1, and would then read us as its own origin.
-/// The port is free, since a tunnel changes it.
+/// Against DNS rebinding: any web site can point its own name at 127.0.0.1, and could then read this page.
+/// Any port is allowed, since a tunnel changes it.
 fn is_loopback(authority: Authority) -> bool {
     let name = authority.host();
     name.eq_ignore_ascii_case("localhost")

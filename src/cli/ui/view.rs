@@ -1,4 +1,4 @@
-//! What the page is told; `page/types.d.ts` is the other side. A reinstall's token is never in it.
+//! The JSON that the page gets; `page/types.d.ts` has its types. A reinstall's token is never in it.
 
 use std::{cmp::Reverse, collections::BTreeSet, sync::LazyLock};
 

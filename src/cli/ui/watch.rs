@@ -25,7 +25,7 @@ pub(super) struct Fleet {
     not_before: Instant,
 }
 
-/// Since when, and why, the fleet is only as it was last seen.
+/// Since when the cluster has been unreachable, and why. The page then shows the fleet as it was last seen.
 #[derive(Clone, Serialize)]
 pub(super) struct Lost {
     since: Timestamp,
@@ -34,7 +34,7 @@ pub(super) struct Lost {
 
 type Question = Box<dyn FnOnce(&Fleet, Option<&Lost>) + Send>;
 
-/// A way to look at the fleet.
+/// Reads the fleet from the task that keeps it current.
 pub(super) struct Eyes(mpsc::Sender<Question>);
 
 impl Fleet {
@@ -47,7 +47,7 @@ impl Fleet {
         }
     }
 
-    /// Folds in a change, and says whether everything has been listed. Cancelling it loses nothing.
+    /// Applies the next change, and returns whether everything has been listed. It is safe to cancel.
     async fn advance(&mut self) -> Result<bool, Error> {
         sleep_until(self.not_before).await;
         tokio::select! {
@@ -59,8 +59,8 @@ impl Fleet {
     }
 }
 
-/// A watch whose network has gone is as quiet as that of a healthy fleet, so we also ask for
-/// something. "Not found" is an answer too.
+/// A watch on a dead network is as quiet as a watch of a healthy fleet, so we also make a request. "Not
+/// found" counts as an answer.
 async fn ping(cluster: &Cluster) -> Result<(), Error> {
     found(cluster.get::<Policy>("default").await).map(drop)
 }
@@ -95,7 +95,8 @@ async fn follow(cluster: Cluster, mut fleet: Fleet, mut questions: mpsc::Receive
         match outcome {
             Ok(true) => last_seen = None,
             Ok(false) => {}
-            // Only a new list shows that we see again, since a watch that resumes says nothing.
+            // Start new watches. A watch that resumes reports nothing, so only a new list shows that the
+            // cluster is back.
             Err(error) => {
                 let old = std::mem::replace(&mut fleet, Fleet::new(&cluster, Instant::now() + PAUSE / 2));
                 let lost = Lost { since: Timestamp::now(), why: String::new() };
@@ -106,7 +107,7 @@ async fn follow(cluster: Cluster, mut fleet: Fleet, mut questions: mpsc::Receive
 }
 
 impl Eyes {
-    /// What `see` makes of the fleet, unless the command is ending.
+    /// The result of `see` on the fleet, or `None` if the command is ending.
     pub(super) async fn look<T: Send + 'static>(
         &self,
         see: impl FnOnce(&Fleet, Option<&Lost>) -> T + Send + 'static,

@@ -29,25 +29,22 @@ use crate::{
 const CONTROLLER: &str = "powerhand";
 const APPROVAL_BINDING: &str = "powerhand-approval";
 const SHIPPED_RBAC: &str = include_str!("../../../deploy/base/controller-rbac.yaml");
-/// Their metadata is small, and there may be 150,000.
+/// Only the pods' metadata is listed, which is small, and there may be 150,000 pods.
 const PODS_IN_PAGE: u32 = 5000;
 
-/// Something that the user may not be allowed to read.
+/// The result of a read that the user may have no right to make.
 pub type Seen<T> = Result<T, Error>;
 
 /// The state of an install.
 pub struct Survey {
-    /// Our CRDs that are not served. With any, there are no hosts or policies below.
+    /// Our CRDs that are not installed. If there are any, `hosts`, `policies` and `nodes` are empty.
     pub missing_crds: Vec<String>,
-    /// Every host.
     pub hosts: Vec<Host>,
-    /// Every policy.
     pub policies: Vec<Policy>,
-    /// Every Node.
     pub nodes: Vec<Node>,
     /// The rights that `deploy/` grants the controller and that it lacks.
     pub denied: Seen<Vec<String>>,
-    /// Whether approving a reinstall takes its own verb.
+    /// Whether approving a reinstall needs the RBAC verb `approve-reprovision`.
     pub approval_enforced: Seen<bool>,
     /// Whether the controller has that verb.
     pub controller_may_approve: Seen<bool>,
@@ -59,7 +56,7 @@ pub struct Survey {
     pub ready_replicas: Seen<i32>,
     /// What is wrong with the guard, if anything.
     pub guard_fault: Seen<Option<GuardFault>>,
-    /// Protected Metal3 and Hetzner hosts whose approval stands.
+    /// Protected Metal3 and Hetzner hosts that have a valid approval to be reinstalled.
     pub standing_approvals: Seen<Vec<String>>,
     /// medik8s's health checks.
     pub node_health_checks: Seen<Vec<HealthCheck>>,
@@ -145,7 +142,7 @@ impl Cluster {
         })
     }
 
-    /// By discovery, which is open to every user.
+    /// Uses API discovery, which needs no special right.
     async fn missing_crds(&self) -> Result<Vec<String>, Error> {
         let discovery = self.client.list_api_group_resources("powerhand.io/v1alpha1");
         let served =

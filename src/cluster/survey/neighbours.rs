@@ -32,13 +32,12 @@ pub struct HealthCheck {
     pub name: String,
     /// The Nodes or Machines that it watches.
     pub selector: Selector,
-    /// Every repair that it asks for is ours.
+    /// It hands every repair to powerhand.
     pub hands_over: bool,
 }
 
 /// A Cluster API Machine.
 pub struct ListedMachine {
-    /// Its metadata.
     pub meta: Meta,
     /// The API version in which it was read.
     pub version: String,
@@ -58,7 +57,6 @@ pub struct CloudController {
     pub container: String,
     /// That container's command.
     pub command: Vec<String>,
-    /// Its arguments.
     pub args: Vec<String>,
 }
 
@@ -76,7 +74,7 @@ fn parts(object: DynamicObject) -> (Meta, Value) {
 fn health_check(_: &str, object: DynamicObject) -> Option<HealthCheck> {
     let (meta, data) = parts(object);
     let spec = &data["spec"];
-    // One that cannot be read counts as selecting everything.
+    // A selector that cannot be read counts as selecting everything.
     let mut selector: Selector = serde_json::from_value(spec["selector"].clone()).unwrap_or_default();
     if let Some(cluster) = spec["clusterName"].as_str() {
         selector.match_labels.insert("cluster.x-k8s.io/cluster-name".into(), cluster.into());

@@ -28,9 +28,9 @@ use tower::BoxError;
 
 use super::dial::Dialer;
 
-/// Behind a Service or a load balancer, new connections still go to a dead server for some seconds.
-/// So another try begins after each of these pauses, in milliseconds. The earlier tries go on, in
-/// case the server is only slow.
+/// Behind a Service or a load balancer, new connections still go to a dead server for some seconds. So
+/// another attempt to connect begins after each of these pauses, in milliseconds. The earlier attempts go on,
+/// in case the server is only slow.
 const PAUSES: [u64; 14] = [250, 250, 250, 250, 500, 500, 500, 500, 1000, 1000, 1000, 1000, 1000, 1500];
 const MOST_FAILURES: usize = 4;
 /// How much of one answer, and of all together, may wait to be read. Several watches that nobody
@@ -44,7 +44,7 @@ pub(super) enum Sender {
     Http2(h2::client::SendRequest<Bytes>),
 }
 
-/// A way to make the server say something.
+/// Makes the server answer, to show that a connection is alive.
 pub(super) enum Pinger {
     Http1(Sender, Box<Request<Bytes>>),
     Http2(h2::PingPong),
@@ -60,7 +60,8 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    /// Opens one that is closed when `dead` is cancelled. `ping` is the request that serves as one in HTTP/1.1.
+    /// Opens a connection, which is closed when `dead` is cancelled. `ping` is the request that HTTP/1.1
+    /// sends in place of a ping.
     pub(super) async fn open(
         dialer: &Dialer,
         ping: &Request<Bytes>,
@@ -108,6 +109,8 @@ impl Connection {
     }
 }
 
+/// Runs a connection's I/O in a task. If the kernel times it out, the server is gone, and `dead` closes the
+/// other connections too.
 fn drive<E: Error + Send + 'static>(
     connection: impl Future<Output = Result<(), E>> + Send + 'static,
     dead: &CancellationToken,

@@ -26,15 +26,16 @@ use super::{
     dial::Dialer,
 };
 
-// These three add up to under 2 s, which is how late a heartbeat may be before its node is overdue.
+// These three add up to under 2 s. If a dead connection took longer to replace, the heartbeats that it hides
+// would be overdue.
 const PING_EVERY: Duration = Duration::from_secs(1);
 /// A new connection is tried when a ping has had no answer for this long.
 const DOUBT_AFTER: Duration = Duration::from_millis(300);
-/// After the new connection works, the old has this long, or as long as the new one took. That
-/// leaves time to send one lost packet again.
+/// Once the new connection has answered, the old one gets this much longer to answer, or as long as the new
+/// one took. That is enough for TCP to resend one lost packet.
 const LAST_CHANCE: Duration = Duration::from_millis(300);
-/// The API server takes 100 requests at once on a connection, and makes the rest wait. Writes that
-/// hang in a webhook must not keep the leader from renewing its Lease.
+/// The API server takes 100 requests at once on a connection, and makes the rest wait. If writes that hang in
+/// a webhook took all 100, the leader could not renew its Lease. So another connection is opened before that.
 const REQUESTS_AT_ONCE: usize = 80;
 const FIRST_PING_LIMIT: Duration = Duration::from_secs(5);
 const KEEP_IDLE: Duration = Duration::from_secs(60);
@@ -43,7 +44,7 @@ type Frames = StreamBody<BoxStream<'static, Result<Frame<Bytes>, BoxError>>>;
 
 struct Pooled {
     sender: Sender,
-    /// Each request in flight holds a copy.
+    /// Counts the requests in flight: each holds a clone.
     users: Arc<()>,
     used: Instant,
 }
@@ -51,11 +52,11 @@ struct Pooled {
 #[derive(Default)]
 struct State {
     connections: Vec<Pooled>,
-    /// Closes all present connections.
+    /// Cancelling this closes every connection that is open now.
     dead: CancellationToken,
     /// The server speaks HTTP/1.1, and one connection is set aside for pings.
     pings_apart: bool,
-    /// The latest request's, so that a ping does not look like a failed login.
+    /// The latest request's header. Pings carry it, so that they do not look like failed logins.
     authorization: Option<HeaderValue>,
 }
 
@@ -113,6 +114,10 @@ impl Pool {
         }))
     }
 
+    /// A connection for one request: an open one with room, or else a new one.
+    ///
+    /// Requests share an HTTP/2 connection, so only one is opened at a time. Over HTTP/1.1 the first
+    /// connection is kept for pings, and after that each request may open its own.
     async fn lend(self: &Arc<Self>) -> Result<Loan, BoxError> {
         if let Some(loan) = self.reuse().await {
             return Ok(loan);
@@ -200,6 +205,8 @@ impl Pool {
 }
 
 impl State {
+    /// The newest connection with room for a request. One for HTTP/1.1 leaves the pool until its request has
+    /// been answered.
     fn lend(&mut self) -> Option<Loan> {
         let requests = |pooled: &Pooled| Arc::strong_count(&pooled.users) - 1;
         self.connections.retain(|pooled| requests(pooled) > 0 || pooled.used.elapsed() < KEEP_IDLE);
@@ -235,7 +242,8 @@ async fn keep_checking(
         tokio::select! {
             biased;
             answer = pinger.ping() => if answer.is_err() {
-                // The next new connection takes its place.
+                // The connection was closed. Over HTTP/1.1, the next new connection becomes the one for
+                // pings.
                 pool.state().pings_apart &= !is_http1 || dead.is_cancelled();
                 return;
             },

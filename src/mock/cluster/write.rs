@@ -32,7 +32,7 @@ const SERVERS_OWN: [&str; 8] = [
 pub(super) enum Part {
     Main,
     Status,
-    /// For the stand-ins, which are above the rules.
+    /// Spec and status together, which only our stand-ins for Kubernetes' controllers may write.
     Both,
 }
 

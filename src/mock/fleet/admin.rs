@@ -1,4 +1,4 @@
-//! An administrator's hands on a cluster: manifests as JSON, and objects as `name` or `namespace/name`.
+//! A client for setting up a cluster. Manifests are JSON, and objects are named `name` or `namespace/name`.
 
 use std::{
     collections::BTreeSet,
@@ -36,12 +36,10 @@ pub struct Admin {
 }
 
 impl Admin {
-    /// Acts through `client`.
     pub fn new(client: Client) -> Self {
         Self { client, deeds: Mutex::default() }
     }
 
-    /// Its client.
     pub fn client(&self) -> Client {
         self.client.clone()
     }

@@ -1,4 +1,4 @@
-//! The objects that a rehearsal is made of, as a user would write them.
+//! The objects that the demo and the tests create, as a user would write them.
 
 use serde_json::{Value, json};
 

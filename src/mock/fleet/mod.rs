@@ -1,5 +1,5 @@
-//! Simulated servers joined to a cluster, embedded or real. The demo, the scenarios and the
-//! benchmarks are all staged with this.
+//! Simulated servers joined to a cluster, embedded or real. The demo, the scenarios and the benchmarks are
+//! all set up with this.
 
 mod admin;
 pub mod manifest;
@@ -50,7 +50,7 @@ pub enum FleetError {
 pub struct Fleet {
     /// The clock that they run on.
     pub clock: Clock,
-    /// Hands on their cluster.
+    /// A client for their cluster, with every right.
     pub admin: Admin,
     /// In the order in which they were added.
     pub servers: Vec<Server>,
@@ -58,7 +58,7 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// No servers yet. The client needs an admin's rights.
+    /// Starts with no servers. The client needs an admin's rights.
     pub fn new(client: Client, clock: Clock) -> Self {
         Self {
             clock,
@@ -119,7 +119,7 @@ impl Fleet {
     }
 }
 
-/// The settings of a client that passes by any proxy, which could not reach our loopback.
+/// The settings of a client that uses no proxy, since a proxy could not reach our loopback.
 pub async fn direct(kubeconfig: Kubeconfig) -> Result<Config, KubeconfigError> {
     let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
     config.proxy_url = None;

@@ -107,7 +107,7 @@ impl Record {
 }
 
 impl Witness {
-    /// Holds the promises to the machine of this Node.
+    /// Checks the promises for this Node, against its machine.
     pub fn follow(&self, node: &str, machine: &Machine) {
         let boot = (Value::Null, machine.state().boots);
         let followed =

@@ -16,11 +16,8 @@ pub const PASSWORD: &str = "fleet-Zk4w9Tq";
 pub struct Server {
     /// The name of its Node, and of its host.
     pub name: String,
-    /// The machine.
     pub machine: Machine,
-    /// Its BMC.
     pub bmc: MockBmc,
-    /// Its kubelet.
     pub kubelet: Kubelet,
 }
 

@@ -41,9 +41,9 @@ pub(super) struct Record {
     pub history: Vec<Sighting>,
     /// What exists, by kind and path.
     pub present: BTreeMap<(String, String), Sighting>,
-    /// The version of each kind's last list, which outranks what a slow watch says later.
+    /// The version of each kind's last list. Anything older that a slow watch reports later is ignored.
     listed: BTreeMap<String, u64>,
-    /// The version of each deletion, which outranks a list that was on its way.
+    /// The version of each deletion. An older list that arrives later does not bring the object back.
     deleted: BTreeMap<(String, String), u64>,
     pub promises: Promises,
 }

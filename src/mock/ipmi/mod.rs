@@ -1,4 +1,4 @@
-//! An IPMI 2.0 front for a simulated machine, with cipher suites 17 and 3.
+//! An IPMI 2.0 BMC for a simulated machine, with cipher suites 17 and 3.
 
 mod commands;
 mod session;
@@ -133,7 +133,7 @@ impl IpmiState {
     }
 }
 
-/// A running IPMI front. It stops when dropped.
+/// A running IPMI BMC. It stops when dropped.
 #[derive(Debug)]
 pub struct IpmiMock {
     local: SocketAddr,
@@ -177,7 +177,6 @@ impl IpmiMock {
         format!("ipmi://{}", self.local)
     }
 
-    /// Where it listens.
     pub fn local_addr(&self) -> SocketAddr {
         self.local
     }

@@ -30,7 +30,7 @@ const JITTER: Duration = Duration::from_millis(400);
 /// After a reboot the Lease is renewed at once, but the status waits for the container runtime.
 const STATUS_LAG: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(1);
-/// In real time.
+/// How long one round of requests may take, in real time.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) struct Agent {
@@ -41,7 +41,7 @@ pub(super) struct Agent {
     /// The boot that it last registered in, and the count of wipes then.
     registered: Option<(Uuid, u32)>,
     next_heartbeat: Timestamp,
-    /// Until then it only renews its Lease, and its Node shows the last boot's ID.
+    /// Until this time the kubelet only renews its Lease, and its Node shows the last boot's ID.
     starting_until: Option<Timestamp>,
 }
 
@@ -86,7 +86,8 @@ impl Agent {
         }
     }
 
-    /// Returns when the port will begin to refuse, if that is still to come.
+    /// Makes the port match the machine's state. Returns the time at which the port will begin to refuse, if
+    /// that is still to come.
     fn tend_port(&self) -> Option<Timestamp> {
         let (machine, now) = (self.kubelet.machine.state(), self.kubelet.machine.clock().now());
         let mut state = self.kubelet.shared.lock();
@@ -221,7 +222,7 @@ fn up_to(most: Duration) -> Duration {
     most * u32::from(Uuid::new_v4().as_bytes()[0]) / u32::from(u8::MAX)
 }
 
-/// Fails as the request did, unless with one of these codes.
+/// The request's error, unless its status code is one of the `harmless` ones.
 fn unless<T>(harmless: &[u16], outcome: kube::Result<T>) -> Result<()> {
     match outcome {
         Err(kube::Error::Api(status)) if harmless.contains(&status.code) => Ok(()),

@@ -181,7 +181,7 @@ pub struct Kubelets {
 }
 
 impl Kubelets {
-    /// None yet. The client needs an admin's rights.
+    /// Starts with no kubelets. The client needs an admin's rights.
     pub fn new(client: Client) -> Self {
         let (by_node, mut tasks) = (ByNode::default(), JoinSet::new());
         tasks.spawn(watch_pods(client.clone(), by_node.clone()));

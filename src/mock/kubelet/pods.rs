@@ -29,7 +29,7 @@ pub(super) enum Chore {
 #[derive(Debug, Default)]
 pub(super) struct Pods {
     boot: Uuid,
-    /// Until then its mirror pods keep the status that they had in the last boot.
+    /// Until this time the mirror pods keep the status that they had in the last boot.
     stale_until: Timestamp,
     mirrors: HashMap<Key, Pod>,
     chores: HashMap<Key, (Timestamp, Chore)>,
@@ -65,7 +65,7 @@ impl Pods {
         }
     }
 
-    /// The chore that is due first, and when.
+    /// The task that is due first, and when.
     pub(super) fn next(&self) -> Option<(Timestamp, &Key, &Chore)> {
         self.chores.iter().map(|(key, (due, chore))| (*due, key, chore)).min_by_key(|(due, ..)| *due)
     }
@@ -76,6 +76,7 @@ impl Pods {
         }
     }
 
+    /// What the kubelet must do next for `pod`, if anything, and when.
     fn chore(
         &self,
         pod: &Pod,

@@ -46,8 +46,8 @@ pub(super) fn node_status(name: &str, state: &State, machine: &MachineState, now
     }})
 }
 
-/// The time is the wall's, even on a fast clock: Kubernetes takes only a later one as a sign of
-/// life, and the next test on the same control plane starts its clock afresh.
+/// The renew time is wall time, even on a fast clock. Kubernetes takes only a later time as a sign of life,
+/// and the next test on the same control plane starts its clock again.
 pub(super) fn lease(name: &str) -> Value {
     let renewed = format!("{:.6}", Timestamp::now());
     json!({

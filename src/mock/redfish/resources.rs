@@ -32,7 +32,7 @@ fn paged(mut collection: Value, call: &Call, size: usize) -> Value {
     collection
 }
 
-/// The tag of everything about a machine, which changes with each write.
+/// The ETag of all resources of a machine. It changes with each write.
 pub(super) fn etag(machine: &Machine) -> String {
     format!("W/\"{}\"", machine.state().writes.len())
 }

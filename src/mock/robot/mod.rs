@@ -79,7 +79,6 @@ pub enum RobotQuota {
 /// One server of the account.
 #[derive(Debug)]
 pub struct RobotServer {
-    /// The machine.
     pub machine: Machine,
     /// Its main address, and any others.
     pub addresses: Vec<Ipv4Addr>,
@@ -96,7 +95,6 @@ pub struct RobotServer {
 pub struct RobotState {
     /// The webservice user.
     pub username: String,
-    /// Its password.
     pub password: String,
     /// The servers, by number.
     pub servers: BTreeMap<u64, RobotServer>,
