@@ -32,21 +32,21 @@ impl Driver {
     pub(super) fn open(
         shared: &Arc<Shared>,
         address: &Address,
-        way: &Endpoint,
+        endpoint: &Endpoint,
         expected: Option<MachineId>,
     ) -> Result<Self, BmcFault> {
         match address {
             Address::Redfish { origin, system } => {
-                let login = super::gate::key(address, &way.credentials);
-                Redfish::open(shared, origin, system.as_deref(), &way.spec, login, expected)
+                let login = super::gate::key(address, &endpoint.credentials);
+                Redfish::open(shared, origin, system.as_deref(), &endpoint.spec, login, expected)
                     .map(Self::Redfish)
             }
             Address::Ipmi { host, port, privilege } => {
-                Ipmi::new(host.clone(), *port, *privilege, way.spec.cipher_suite, shared.clock)
+                Ipmi::new(host.clone(), *port, *privilege, endpoint.spec.cipher_suite, shared.clock)
                     .map(Self::Ipmi)
             }
             Address::Hetzner { server } => {
-                Ok(Self::Robot(Robot::new(shared.robot.clone(), *server, &way.credentials.username)))
+                Ok(Self::Robot(Robot::new(shared.robot.clone(), *server, &endpoint.credentials.username)))
             }
         }
     }

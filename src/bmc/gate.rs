@@ -23,10 +23,10 @@ use crate::{
 /// How long nothing is sent after the first refused login.
 pub const LOGIN_PAUSE: Duration = login_pause(1);
 /// The wait before a password that worked is tried again. Some iLOs refuse one now and then.
-const SECOND_CHANCE: Duration = Duration::from_secs(2);
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// For this long after a success, calls may overlap. Later the password may have been changed, and
 /// overlapping calls would each count as a failed login.
-const PROOF_LASTS: Duration = Duration::from_secs(5);
+const OVERLAP_FOR: Duration = Duration::from_secs(5);
 /// How long a call waits for another host's call to test the credential. That may take five
 /// Redfish requests of 30 s: three to renew a session, and two to find a System.
 const TURN_WAIT: Duration = Duration::from_secs(150);
@@ -58,8 +58,9 @@ impl<'a> Login<'a> {
         let mut state = lock(&gate.state);
         // After a refusal, only a whole call that succeeds opens the gate. Otherwise a call that is always
         // refused halfway would be repeated for ever.
-        if state.alternate == alternate && matches!(state.standing, Standing::Untried | Standing::Worked(_)) {
-            state.standing = Standing::Worked(Instant::now());
+        if state.alternate == alternate && matches!(state.login, LoginState::Untried | LoginState::Worked(_))
+        {
+            state.login = LoginState::Worked(Instant::now());
             gate.accepted.notify_waiters();
         }
     }
@@ -95,12 +96,12 @@ pub(super) struct Gate {
 
 struct State {
     alternate: bool,
-    standing: Standing,
+    login: LoginState,
     /// How often the gate has shut since a call last succeeded.
     shut_in_a_row: u32,
 }
 
-enum Standing {
+enum LoginState {
     Untried,
     Worked(Instant),
     RefusedOnce { retry: Timestamp },
@@ -114,14 +115,14 @@ impl Gate {
             strict: matches!(address, Address::Hetzner { .. }),
             turn: tokio::sync::Mutex::new(()),
             accepted: Notify::new(),
-            state: Mutex::new(State { alternate, standing: Standing::Untried, shut_in_a_row: 0 }),
+            state: Mutex::new(State { alternate, login: LoginState::Untried, shut_in_a_row: 0 }),
         }
     }
 
     /// The login that worked last, unless it has been refused since.
     pub(super) fn proven<'a>(&self, credentials: &'a Credentials) -> Option<Login<'a>> {
         let state = lock(&self.state);
-        matches!(state.standing, Standing::Worked(_)).then(|| Login::of(credentials, state.alternate))
+        matches!(state.login, LoginState::Worked(_)).then(|| Login::of(credentials, state.alternate))
     }
 
     /// Makes `call`, and once more if its login is refused and another try is safe. The result
@@ -162,7 +163,7 @@ impl Gate {
                 Err(fault) => return Err(fault),
                 Ok(value) => {
                     *lock(&self.state) =
-                        State { alternate, standing: Standing::Worked(Instant::now()), shut_in_a_row: 0 };
+                        State { alternate, login: LoginState::Worked(Instant::now()), shut_in_a_row: 0 };
                     return Ok((value, alternate));
                 }
             }
@@ -181,17 +182,17 @@ impl Gate {
     }
 
     fn may_overlap(&self) -> bool {
-        matches!(lock(&self.state).standing, Standing::Worked(at) if at.elapsed() < PROOF_LASTS)
+        matches!(lock(&self.state).login, LoginState::Worked(at) if at.elapsed() < OVERLAP_FOR)
     }
 
     /// Which password to try and how soon, or the refusal that still stands.
     fn admit(&self, now: Timestamp) -> Result<(bool, Option<Timestamp>), BmcFault> {
         let mut state = lock(&self.state);
-        match &state.standing {
-            Standing::Shut { until, fault } if now < *until => return Err((**fault).clone()),
-            Standing::Shut { .. } => state.standing = Standing::Untried,
-            Standing::RefusedOnce { retry } => return Ok((state.alternate, Some(*retry))),
-            Standing::Untried | Standing::Worked(_) => {}
+        match &state.login {
+            LoginState::Shut { until, fault } if now < *until => return Err((**fault).clone()),
+            LoginState::Shut { .. } => state.login = LoginState::Untried,
+            LoginState::RefusedOnce { retry } => return Ok((state.alternate, Some(*retry))),
+            LoginState::Untried | LoginState::Worked(_) => {}
         }
         Ok((state.alternate, None))
     }
@@ -199,19 +200,19 @@ impl Gate {
     /// Decides what follows a refusal: the other password, a second chance, or shutting the gate.
     fn refused(&self, fault: BmcFault, tried: bool, credentials: &Credentials, alone: bool, now: Timestamp) {
         let mut state = lock(&self.state);
-        state.standing = match state.standing {
+        state.login = match state.login {
             // Calls that overlapped all learn the same thing, and only the first acts on it.
-            Standing::RefusedOnce { .. } if !alone => return,
-            Standing::Shut { .. } => return,
-            Standing::Worked(_) if state.alternate != tried => return,
-            Standing::Untried | Standing::Worked(_) if alternate_of(credentials).is_some() => {
+            LoginState::RefusedOnce { .. } if !alone => return,
+            LoginState::Shut { .. } => return,
+            LoginState::Worked(_) if state.alternate != tried => return,
+            LoginState::Untried | LoginState::Worked(_) if alternate_of(credentials).is_some() => {
                 state.alternate = !tried;
-                Standing::RefusedOnce { retry: now }
+                LoginState::RefusedOnce { retry: now }
             }
-            Standing::Worked(_) if !self.strict => Standing::RefusedOnce { retry: now + SECOND_CHANCE },
+            LoginState::Worked(_) if !self.strict => LoginState::RefusedOnce { retry: now + RETRY_PAUSE },
             _ => {
                 state.shut_in_a_row = state.shut_in_a_row.saturating_add(1);
-                Standing::Shut { until: now + login_pause(state.shut_in_a_row), fault: Box::new(fault) }
+                LoginState::Shut { until: now + login_pause(state.shut_in_a_row), fault: Box::new(fault) }
             }
         };
     }

@@ -67,7 +67,7 @@ pub struct Connector {
 struct Shared {
     clock: Clock,
     gates: registry::Registry<gate::Gate>,
-    redfish: redfish::Commons,
+    redfish: redfish::Caches,
     robot: Arc<robot::Service>,
 }
 

@@ -21,14 +21,14 @@ use crate::{
     model::{Action, Host, Phase, Waiting, names},
 };
 
-const GATHER: Duration = Duration::from_millis(100);
+const DEBOUNCE: Duration = Duration::from_millis(100);
 const NO_CONTROLLER: Duration = Duration::from_secs(20);
 /// A controller that has just started watches a node for a while before it accepts `confirm-off`.
 const ANSWER_LIMIT: Duration = Duration::from_secs(45);
 
 /// What has been printed about one action.
 #[derive(Default)]
-struct Told {
+struct Printed {
     entries: usize,
     waits: Vec<Waiting>,
 }
@@ -38,9 +38,9 @@ pub(super) async fn follow(cluster: &Cluster, actions: &[Action]) -> anyhow::Res
     let on_terminal = io::stdout().is_terminal();
     let bar = if on_terminal { ProgressBar::new(actions.len() as u64) } else { ProgressBar::hidden() };
     bar.set_style(ProgressStyle::with_template("{spinner} {pos}/{len} done, {elapsed}  {wide_msg}")?);
-    bar.enable_steady_tick(GATHER);
-    let mut open: BTreeMap<&str, (&Action, Told)> =
-        actions.iter().map(|made| (&*made.meta.name, (made, Told::default()))).collect();
+    bar.enable_steady_tick(DEBOUNCE);
+    let mut open: BTreeMap<&str, (&Action, Printed)> =
+        actions.iter().map(|made| (&*made.meta.name, (made, Printed::default()))).collect();
     let batch = actions.first().and_then(|first| first.meta.labels.get(names::BATCH));
     let which = match actions {
         [only] => Actions::Of(&only.spec.host),
@@ -49,7 +49,7 @@ pub(super) async fn follow(cluster: &Cluster, actions: &[Action]) -> anyhow::Res
     let mut live = Live::following(cluster.watch_actions(which).boxed());
     let (mut all_succeeded, mut warn_at) = (true, Some(Instant::now() + NO_CONTROLLER));
     while !open.is_empty() {
-        match tokio::time::timeout(NO_CONTROLLER, live.changed(GATHER)).await {
+        match tokio::time::timeout(NO_CONTROLLER, live.changed(DEBOUNCE)).await {
             Ok(Err(error)) if error.is_refusal() => return Err(error.into()),
             // The API server may be on the host that is being rebooted.
             Ok(Err(error)) => bar.set_message(error.to_string()),
@@ -58,12 +58,12 @@ pub(super) async fn follow(cluster: &Cluster, actions: &[Action]) -> anyhow::Res
         if !live.is_listed() {
             continue;
         }
-        open.retain(|name, (made, told)| {
+        open.retain(|name, (made, printed)| {
             let (host, now) =
                 (&made.spec.host, live.get(name).filter(|action| action.meta.uid == made.meta.uid));
             if let Some(action) = now.filter(|action| !action.status.is_finished()) {
                 warn_at.take_if(|_| action.status.phase.is_some());
-                tell_progress(action, told, &bar, on_terminal);
+                print_progress(action, printed, &bar, on_terminal);
                 return true;
             }
             let phase = now.and_then(|action| action.status.phase).unwrap_or(Phase::Cancelled);
@@ -95,7 +95,7 @@ pub(super) async fn until<T>(
             if let Some(answer) = answer(cluster.get(name).await?).await? {
                 return Ok(answer);
             }
-            tokio::time::sleep(GATHER * 2).await;
+            tokio::time::sleep(DEBOUNCE * 2).await;
         }
     };
     let late = || {
@@ -106,18 +106,18 @@ pub(super) async fn until<T>(
     tokio::time::timeout(ANSWER_LIMIT, poll).await.ok().with_context(late)?
 }
 
-fn tell_progress(action: &Action, told: &mut Told, bar: &ProgressBar, on_terminal: bool) {
+fn print_progress(action: &Action, printed: &mut Printed, bar: &ProgressBar, on_terminal: bool) {
     let (host, status) = (&action.spec.host, &action.status);
-    for entry in status.timeline.iter().skip(told.entries).filter(|_| on_terminal) {
+    for entry in status.timeline.iter().skip(printed.entries).filter(|_| on_terminal) {
         bar.suspend(|| println!("{host}: {}", plain(&entry.message)));
     }
     // A reason that needs a person is printed in a pipe too, or a script would seem to hang.
     let waits: Vec<Waiting> =
         status.waiting.iter().filter(|wait| !wait.reason.passes_by_itself()).cloned().collect();
-    for wait in waits.iter().filter(|wait| !told.waits.contains(wait)) {
+    for wait in waits.iter().filter(|wait| !printed.waits.contains(wait)) {
         bar.suspend(|| eprintln!("{host} is waiting\n{}", output::reason(wait)));
     }
-    *told = Told { entries: status.timeline.len(), waits };
+    *printed = Printed { entries: status.timeline.len(), waits };
     if let Some(wait) =
         status.waiting.first().filter(|_| status.phase == Some(Phase::Running) || bar.message().is_empty())
     {

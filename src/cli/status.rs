@@ -159,7 +159,7 @@ fn render(
 }
 
 /// `3 Parked, 37 Healthy`.
-fn tally<'a>(hosts: impl IntoIterator<Item = &'a &'a Host>) -> String {
+fn count_by_state<'a>(hosts: impl IntoIterator<Item = &'a &'a Host>) -> String {
     let mut counts = BTreeMap::new();
     for host in hosts {
         *counts.entry(host.status.state).or_insert(0) += 1;
@@ -174,8 +174,8 @@ fn tally<'a>(hosts: impl IntoIterator<Item = &'a &'a Host>) -> String {
 fn screen(hosts: &[&Host], policies: &[&Policy], all: bool) -> String {
     let mut text = match hosts.len() {
         0 => "No hosts. `powerhand import` makes them from an inventory.\n".into(),
-        1 => format!("1 host: {}\n", tally(hosts)),
-        count => format!("{count} hosts: {}\n", tally(hosts)),
+        1 => format!("1 host: {}\n", count_by_state(hosts)),
+        count => format!("{count} hosts: {}\n", count_by_state(hosts)),
     };
     if policies.is_empty() {
         text += "No PowerPolicy, so nothing is done automatically.\n";
@@ -194,7 +194,7 @@ fn screen(hosts: &[&Host], policies: &[&Policy], all: bool) -> String {
         let _ = writeln!(text, "\n{}", output::table(header, listed.iter().map(|host| row(host, room))));
     }
     if !rest.is_empty() {
-        let _ = writeln!(text, "\nNot listed: {}. --all lists them.", tally(rest));
+        let _ = writeln!(text, "\nNot listed: {}. --all lists them.", count_by_state(rest));
     }
     if let Some(first) = hosts.iter().find(|host| timeline::needs_a_person(host).is_some()) {
         let _ = writeln!(text, "\nFor the reasons and what to do: powerhand explain {}", first.meta.name);

@@ -28,11 +28,11 @@ pub use neighbours::{GuardFault, Machine, Metal3Host, Metal3Spec};
 pub use objects::Watched;
 pub use retry::no_later_than;
 pub use secrets::{Secret, SecretData};
-pub use survey::{CloudController, HealthCheck, ListedMachine, Seen, Survey};
+pub use survey::{CloudController, Fetched, HealthCheck, ListedMachine, Survey};
 pub use transport::client;
 
 use self::{
-    retry::{Retries, slowly},
+    retry::{Retries, with_read_limit},
     status::KeptFields,
 };
 use crate::model::printable;

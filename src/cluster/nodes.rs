@@ -74,7 +74,7 @@ impl Kind for Node {
         };
         // A rented server often has only a public address.
         let ip = first("InternalIP").or_else(|| first("ExternalIP"));
-        let truth = |condition: &Condition| match &*condition.status {
+        let status_of = |condition: &Condition| match &*condition.status {
             "True" => ConditionStatus::True,
             "False" => ConditionStatus::False,
             _ => ConditionStatus::Unknown,
@@ -93,7 +93,7 @@ impl Kind for Node {
             conditions: status
                 .conditions
                 .iter()
-                .map(|condition| (condition.r#type.as_str().into(), truth(condition)))
+                .map(|condition| (condition.r#type.as_str().into(), status_of(condition)))
                 .collect(),
             shutting_down: status.conditions.iter().any(is_shutdown),
             cordoned: spec.unschedulable,

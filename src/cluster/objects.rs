@@ -12,7 +12,7 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Cluster, Error, Kind, call, call_within, slowly, wire::Wire};
+use super::{Cluster, Error, Kind, call, call_within, wire::Wire, with_read_limit};
 use crate::model::{Action, ActionSpec, STATUS_NOT_WRITTEN, StringMap};
 
 /// Small pages keep the peak of memory low while a large cluster is listed.
@@ -99,7 +99,7 @@ impl Cluster {
     /// One call with no pages, which may take long.
     pub(super) async fn list_at_once<K: Kind>(&self, params: ListParams) -> Result<Vec<K>, Error> {
         let api = self.api::<K>(None);
-        let list = slowly(WHOLE_LIST_LIMIT, api.list(&params));
+        let list = with_read_limit(WHOLE_LIST_LIMIT, api.list(&params));
         let mut all = call_within(WHOLE_LIST_LIMIT, listing::<K>, list).await?.items;
         // The cache has no order.
         all.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));

@@ -11,7 +11,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{CALL_LIMIT, Cluster, Error, call, call_within, slowly};
+use super::{CALL_LIMIT, Cluster, Error, call, call_within, with_read_limit};
 use crate::model::{Pod, names, printable};
 
 /// The reason in the `DisruptionTarget` condition of a pod that we evacuate.
@@ -47,7 +47,7 @@ fn tolerates_out_of_service(toleration: &core::Toleration, effect: &str) -> bool
         && (exists || toleration.value.as_deref() == Some("nodeshutdown"))
 }
 
-fn cut_down(pod: core::Pod) -> Pod {
+fn to_model(pod: core::Pod) -> Pod {
     let (metadata, spec, status) =
         (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
     let tolerations =
@@ -110,10 +110,10 @@ impl Cluster {
             tokio::time::sleep(ASK_CACHE_AFTER).await;
             api.list(&params.clone().match_any()).await
         };
-        let first = slowly(LIST_LIMIT, select_ok([api.list(&params).boxed(), cached.boxed()]));
+        let first = with_read_limit(LIST_LIMIT, select_ok([api.list(&params).boxed(), cached.boxed()]));
         let (list, _) =
             call_within(LIST_LIMIT, || format!("read the pods of the Node {node}"), first).await?;
-        Ok(list.items.into_iter().map(cut_down).collect())
+        Ok(list.items.into_iter().map(to_model).collect())
     }
 
     /// Marks a pod as failed through no fault of its own, by UID, as Kubernetes does for a lost node.

@@ -31,7 +31,7 @@ pub async fn no_later_than<T>(deadline: Instant, work: impl Future<Output = T>) 
 }
 
 /// Runs `work` so that each of its reads may wait this long for an answer.
-pub(super) async fn slowly<T>(limit: Duration, work: impl Future<Output = T>) -> T {
+pub(super) async fn with_read_limit<T>(limit: Duration, work: impl Future<Output = T>) -> T {
     LONGER_READ_LIMIT.scope(limit, work).await
 }
 

@@ -69,7 +69,7 @@ impl<'de, T: DeserializeOwned + Default> Deserialize<'de> for ReadStatus<T> {
                 Segment::Seq { index } => index.to_string(),
                 other => other.to_string(),
             }));
-            if !pass_over(&mut stored, &path) {
+            if !remove_explanation(&mut stored, &path) {
                 // serde goes on to list every word that it knows.
                 let text = error.to_string();
                 first_error
@@ -86,7 +86,7 @@ impl<'de, T: DeserializeOwned + Default> Deserialize<'de> for ReadStatus<T> {
 
 /// If `path` is inside one of the [`EXPLAINING`] fields, removes that field, or only its list entry. Returns
 /// whether anything was removed.
-fn pass_over(status: &mut Value, path: &[String]) -> bool {
+fn remove_explanation(status: &mut Value, path: &[String]) -> bool {
     let pointer = |depth: usize| path[..depth].iter().map(|part| format!("/{part}")).collect::<String>();
     let Some(depth) = (1..=path.len()).find(|depth| EXPLAINING.contains(&&*pointer(*depth))) else {
         return false;

@@ -11,9 +11,9 @@ pub struct MachineId(u128);
 impl MachineId {
     /// Parses a UUID. Gives `None` for other text, and for the placeholders that many boards share.
     pub fn parse(text: &str) -> Option<Self> {
-        const FILLERS: [MachineId; 3] =
+        const PLACEHOLDERS: [MachineId; 3] =
             [MachineId(0), MachineId(u128::MAX), MachineId::of(0x03000200_0400_0500_0006_000700080009)];
-        Some(Self::of(Uuid::parse_str(text.trim()).ok()?.as_u128())).filter(|id| !FILLERS.contains(id))
+        Some(Self::of(Uuid::parse_str(text.trim()).ok()?.as_u128())).filter(|id| !PLACEHOLDERS.contains(id))
     }
 
     /// One value for every byte order of `uuid`. SMBIOS reverses the first three fields, and IPMI all sixteen
@@ -124,15 +124,15 @@ mod tests {
     }
 
     #[test]
-    fn fillers_prove_nothing_but_a_zero_prefix_is_fine() {
-        for filler in [
+    fn placeholders_prove_nothing_but_a_zero_prefix_is_fine() {
+        for placeholder in [
             "",
             "00000000-0000-0000-0000-000000000000",
             "FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF",
             "03000200-0400-0500-0006-000700080009",
             "00020003-0004-0005-0006-000700080009",
         ] {
-            assert_eq!(MachineId::parse(filler), None, "{filler}");
+            assert_eq!(MachineId::parse(placeholder), None, "{placeholder}");
         }
         assert!(MachineId::parse("00000000-0000-0000-0000-7CC25550A8FF").is_some());
     }

@@ -108,14 +108,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn tags_keep_keys_and_values_apart_whatever_they_hold() {
-        let mut tags = StringMap::from_iter([("ab", "c"), ("a", "bc"), ("é", ""), ("z", "\0a")]);
+    fn keys_and_values_stay_apart_whatever_they_hold() {
+        let mut map = StringMap::from_iter([("ab", "c"), ("a", "bc"), ("é", ""), ("z", "\0a")]);
         assert_eq!(
-            ["a", "ab", "é", "z", "bc", ""].map(|key| tags.get(key)),
+            ["a", "ab", "é", "z", "bc", ""].map(|key| map.get(key)),
             [Some("bc"), Some("c"), Some(""), Some("\0a"), None, None]
         );
-        tags.set("ab", None);
-        tags.set("a", Some("1"));
-        assert_eq!(Vec::from_iter(tags.iter()), [("a", "1"), ("z", "\0a"), ("é", "")]);
+        map.set("ab", None);
+        map.set("a", Some("1"));
+        assert_eq!(Vec::from_iter(map.iter()), [("a", "1"), ("z", "\0a"), ("é", "")]);
     }
 }

@@ -10,7 +10,7 @@ use crate::model::{Action, ActionSpec, ActionStatus, Entry, Milestone, Phase, St
 
 /// A finished action is kept whole for this long, since the hardware's event log may still be added to its
 /// status.
-const STAYS_WHOLE: Duration = Duration::from_secs(600);
+const ABRIDGE_AFTER: Duration = Duration::from_secs(600);
 
 /// What this process remembers about an action.
 #[derive(Debug, Default)]
@@ -29,7 +29,7 @@ impl ActionNotes {
 
 pub(super) fn abridge_old(actions: &mut Table<Action, ActionNotes>, now: Timestamp) {
     for row in actions.iter_mut().filter(|row| !row.notes.abridged) {
-        row.notes.abridged = elapsed(row.changed, now) >= STAYS_WHOLE && abridge(&mut row.object);
+        row.notes.abridged = elapsed(row.changed, now) >= ABRIDGE_AFTER && abridge(&mut row.object);
     }
 }
 

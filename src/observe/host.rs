@@ -15,7 +15,7 @@ const OUTAGE: Duration = Duration::from_secs(30);
 
 /// While something waits for the next boot to be read, those reads are less than this far apart. So two
 /// failures that are further apart do not count as failures in a row.
-const RUN_GAP: Duration = Duration::from_secs(240);
+const BOOT_READ_GAP: Duration = Duration::from_secs(240);
 
 /// What this process remembers about a host.
 #[derive(Debug, Default)]
@@ -173,12 +173,12 @@ impl HostNotes {
     }
 
     /// Returns whether to plan now.
-    pub(super) fn learn(&mut self, news: Observation, now: Timestamp) -> bool {
+    pub(super) fn learn(&mut self, observation: Observation, now: Timestamp) -> bool {
         fn seen<T>(value: T, at: Timestamp) -> Option<Seen<T>> {
             Some(Seen { at, value })
         }
         let work = &mut self.work;
-        match news {
+        match observation {
             Observation::Read { epoch, purpose, reading } => {
                 return epoch != self.epoch || self.bmc.see(purpose, reading, now);
             }
@@ -221,7 +221,7 @@ impl BmcNotes {
             Purpose::Enrol | Purpose::Routine => (self.checked, self.unchecked) = (Some(now), false),
             Purpose::Boot => {
                 let value = value.as_ref().map(|reading| reading.next_boot.clone().unwrap_or_default());
-                let run = self.boot_failures.filter(|(_, last)| elapsed(*last, at) < RUN_GAP);
+                let run = self.boot_failures.filter(|(_, last)| elapsed(*last, at) < BOOT_READ_GAP);
                 self.boot_failures = value.is_err().then(|| (run.map_or(now, |(first, _)| first), now));
                 // This is dated by its answer. If it were dated by its request, a slow BMC's answer would
                 // always be too old.

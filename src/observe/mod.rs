@@ -194,9 +194,9 @@ impl Snapshot {
             Change::Gone(name) => return self.heartbeats.remove(&name).is_some(),
         };
         let Some(heartbeats) = self.heartbeats.get_mut(&lease.node) else {
-            let is_news = self.leases_listed;
-            self.heartbeats.insert(lease.node.clone(), Heartbeats::new(lease, is_news, now));
-            return is_news;
+            let is_heartbeat = self.leases_listed;
+            self.heartbeats.insert(lease.node.clone(), Heartbeats::new(lease, is_heartbeat, now));
+            return is_heartbeat;
         };
         let was_late = heartbeats.is_late(now);
         if !heartbeats.see(lease, listed, now) {

@@ -52,7 +52,7 @@ pub(super) struct Ipmi {
     privilege: u8,
     pinned: Option<Suite>,
     /// The BMC has turned out to need suite 3.
-    older_first: AtomicBool,
+    suite_3_first: AtomicBool,
     showed_guid: AtomicBool,
     showed_boot_flags: AtomicBool,
     round_trip: Arc<RoundTrip>,
@@ -83,7 +83,7 @@ impl Ipmi {
                 Privilege::Administrator => 4,
             },
             pinned,
-            older_first: AtomicBool::new(false),
+            suite_3_first: AtomicBool::new(false),
             showed_guid: AtomicBool::new(false),
             showed_boot_flags: AtomicBool::new(false),
             round_trip: Arc::default(),
@@ -247,7 +247,7 @@ impl Ipmi {
         let link = match self.negotiate(&socket, &account).await {
             // A cipher suite timed out only because the BMC is slow. The waits have grown to fit it, so try
             // again.
-            Err(fault) if fault.kind == FaultKind::Unreachable && socket.heard_late() => {
+            Err(fault) if fault.kind == FaultKind::Unreachable && socket.got_late_answer() => {
                 self.negotiate(&socket, &account).await
             }
             result => result,
@@ -260,7 +260,7 @@ impl Ipmi {
     async fn negotiate(&self, socket: &Arc<Socket>, account: &Account<'_>) -> Result<Link, BmcFault> {
         let suites = match self.pinned {
             Some(suite) => [suite, suite],
-            None if self.older_first.load(Relaxed) => [Suite::Sha1, Suite::Sha256],
+            None if self.suite_3_first.load(Relaxed) => [Suite::Sha1, Suite::Sha256],
             None => [Suite::Sha256, Suite::Sha1],
         };
         let mut attempts = VecDeque::from(suites.map(|suite| (suite, self.privilege)));
@@ -273,7 +273,7 @@ impl Ipmi {
             }
             match Link::open(socket.clone(), account, suite, level).await {
                 Ok(link) => {
-                    self.older_first.store(suite == Suite::Sha1, Relaxed);
+                    self.suite_3_first.store(suite == Suite::Sha1, Relaxed);
                     return Ok(link);
                 }
                 // Each suite has its own highest privilege level, so the other suite is tried first. Then a

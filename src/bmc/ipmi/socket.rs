@@ -39,7 +39,7 @@ impl RoundTrip {
         *estimate = taken.max(*estimate * 3 / 4).min(LONGEST_SILENCE);
     }
 
-    fn patience(&self) -> Duration {
+    fn timeout(&self) -> Duration {
         (*lock(&self.0) * 2).min(LONGEST_SILENCE)
     }
 }
@@ -54,7 +54,7 @@ pub(super) struct Socket {
 struct Backlog {
     /// When the oldest request was sent that has had no answer, even if it has been given up.
     since: Option<Instant>,
-    heard_late: bool,
+    got_late_answer: bool,
 }
 
 impl Socket {
@@ -72,8 +72,8 @@ impl Socket {
 
     /// Whether an answer has come too late to be used. If so, an earlier timeout meant a slow BMC and not a
     /// refusal.
-    pub(super) fn heard_late(&self) -> bool {
-        lock(&self.backlog).heard_late
+    pub(super) fn got_late_answer(&self) -> bool {
+        lock(&self.backlog).got_late_answer
     }
 
     /// Sends a copy of the request before each wait, until `accept` takes a datagram. Other datagrams are
@@ -90,7 +90,7 @@ impl Socket {
         for (resent, wait) in waits.iter().enumerate() {
             self.udp.send(&request(state)).await?;
             let sent = Instant::now();
-            let mut deadline = sent + Duration::from_millis(*wait).max(self.round_trip.patience());
+            let mut deadline = sent + Duration::from_millis(*wait).max(self.round_trip.timeout());
             while let Ok(length) = timeout_at(deadline, self.udp.recv(&mut buffer)).await {
                 if let Some(answer) = accept(state, &buffer[..length?]) {
                     self.round_trip.note(began.elapsed());
@@ -100,9 +100,9 @@ impl Socket {
                 let now = Instant::now();
                 if now - unanswered_since >= QUICK {
                     // The BMC is working through our earlier datagrams, and this copy's turn will come.
-                    lock(&self.backlog).heard_late = true;
+                    lock(&self.backlog).got_late_answer = true;
                     self.round_trip.note(now - unanswered_since);
-                    deadline = deadline.max(now + self.round_trip.patience()).min(sent + LONGEST_WAIT);
+                    deadline = deadline.max(now + self.round_trip.timeout()).min(sent + LONGEST_WAIT);
                 }
                 // A timeout never fires while there is more to read.
                 if now >= deadline {

@@ -83,7 +83,7 @@ fn armed_in(settings: &Value) -> impl Iterator<Item = String> {
     override_target(settings).map(|target| printable(target, 40)).into_iter().chain(boot_next)
 }
 
-/// Adds what the System itself has armed to what [`armed_apart`] found.
+/// Adds what the System itself has armed to what [`armed_elsewhere`] found.
 pub(super) fn next_boot(system: &System, mut armed: Vec<String>) -> NextBoot {
     armed.extend(armed_in(&system.resource));
     armed.sort();
@@ -92,7 +92,7 @@ pub(super) fn next_boot(system: &System, mut armed: Vec<String>) -> NextBoot {
 }
 
 /// What is armed in resources other than the System.
-pub(super) async fn armed_apart(client: Client<'_>, system: &System) -> Result<Vec<String>, BmcFault> {
+pub(super) async fn armed_elsewhere(client: Client<'_>, system: &System) -> Result<Vec<String>, BmcFault> {
     let mut armed: Vec<String> = pending(client, system).await?.iter().flat_map(armed_in).collect();
     let managers = system.managers(client).await?;
     if slots(client, system, &managers).await?.iter().any(Slot::inserted) {

@@ -43,7 +43,7 @@ const SYSTEM_LASTS: Duration = Duration::from_secs(2);
 
 /// What the Redfish hosts of one connector share.
 #[derive(Default)]
-pub(super) struct Commons {
+pub(super) struct Caches {
     bundles: Registry<Bundle>,
     sessions: Registry<SessionSlot>,
 }
@@ -173,13 +173,13 @@ impl Redfish {
         if let Some(inline) = system.offered_inline() {
             offered = Some(inline);
         } else if purpose == Purpose::Boot || (is_check && offered.is_none()) {
-            offered = system.offered_apart(client).await.ok().or(offered);
+            offered = system.offered_by_action_info(client).await.ok().or(offered);
         }
         let (mut armed, mut may_control, mut firmware_job) = (None, None, false);
         match purpose {
             Purpose::Power => {}
             Purpose::Firmware => firmware_job = Box::pin(boot::firmware_job(client, &system)).await,
-            Purpose::Boot => armed = Some(Box::pin(boot::armed_apart(client, &system)).await?),
+            Purpose::Boot => armed = Some(Box::pin(boot::armed_elsewhere(client, &system)).await?),
             Purpose::Enrol | Purpose::Routine => {
                 let found = Box::pin(rights::may_control(client, account)).await;
                 (may_control, lock(&self.known).account) = found;

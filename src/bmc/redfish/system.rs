@@ -108,7 +108,7 @@ impl System {
     }
 
     /// The reset types from the action's own resource.
-    pub(super) async fn offered_apart(&self, client: Client<'_>) -> Result<Offered, BmcFault> {
+    pub(super) async fn offered_by_action_info(&self, client: Client<'_>) -> Result<Offered, BmcFault> {
         let link = self.resource.pointer(RESET).and_then(|action| action.text("/@Redfish.ActionInfo"));
         let Some(link) = link else { return Ok(Offered::UNLISTED) };
         let info = client.optional(link).await?.unwrap_or_default();

@@ -145,7 +145,7 @@ impl Quotas {
         let allowance = self.allowance(meter);
         let limit = allowance.limit;
         let pause = Duration::from_secs(if need.can_wait() { 600 } else { 60 });
-        none(allowance.refused.map_or(Duration::ZERO, |at| until(at + pause, now)))?;
+        fail_if_waiting(allowance.refused.map_or(Duration::ZERO, |at| until(at + pause, now)))?;
         match need {
             Need::Routine => self.take_turn(server, now)?,
             Need::Enrol => self.enrol(server, now)?,
@@ -162,7 +162,7 @@ impl Quotas {
                     Some((left, _)) if *left > keep && (!wait.is_zero() || meter == Meter::Press) => {
                         *left -= 1
                     }
-                    _ => none(wait)?,
+                    _ => fail_if_waiting(wait)?,
                 }
             }
         }
@@ -224,7 +224,7 @@ impl Quotas {
             let wanted = meter.reservation() + u32::from(meter == Meter::Press);
             allowance.wait((allowance.limit + held + 1).saturating_sub(wanted), now)
         });
-        none(waits.max().unwrap_or_default())?;
+        fail_if_waiting(waits.max().unwrap_or_default())?;
         for meter in needs {
             self.allowance(meter).reserved.insert(server, (meter.reservation(), now + RESERVED_FOR));
         }
@@ -246,7 +246,7 @@ impl Quotas {
             self.enrolling.insert(server, (ENROL_READS, now));
             return self.take_turn(server, now);
         }
-        none(wait)?;
+        fail_if_waiting(wait)?;
         self.enrolling.insert(server, (reads + 1, since));
         Ok(())
     }
@@ -254,7 +254,7 @@ impl Quotas {
     /// Routine checks get evenly spaced turns, in the order in which they ask.
     fn take_turn(&mut self, server: u64, now: Timestamp) -> Result<(), Duration> {
         let turn = self.turns.get(&server).copied();
-        none(turn.map_or(Duration::ZERO, |turn| until(turn, now)))?;
+        fail_if_waiting(turn.map_or(Duration::ZERO, |turn| until(turn, now)))?;
         let status = self.allowance(Meter::Status);
         let share = status.limit / 5;
         let wait = status.wait(status.limit * 7 / 10, now).max(self.routine.wait(share, now));
@@ -264,7 +264,7 @@ impl Quotas {
             let turn = self.next_turn.max(earliest);
             self.next_turn = turn + spacing;
             self.turns.insert(server, turn);
-            none(until(turn, now))?;
+            fail_if_waiting(until(turn, now))?;
         }
         self.turns.remove(&server);
         self.routine.0.push_back(now);
@@ -277,7 +277,7 @@ pub(super) fn until(time: Timestamp, now: Timestamp) -> Duration {
     time.duration_since(now).try_into().unwrap_or_default()
 }
 
-fn none(wait: Duration) -> Result<(), Duration> {
+fn fail_if_waiting(wait: Duration) -> Result<(), Duration> {
     if wait.is_zero() { Ok(()) } else { Err(wait) }
 }
 

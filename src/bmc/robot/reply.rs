@@ -69,7 +69,7 @@ impl Server {
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, BmcFault> {
-    json::parse(body).and_then(serde_json::from_value).map_err(|_| senseless())
+    json::parse(body).and_then(serde_json::from_value).map_err(|_| unreadable())
 }
 
 /// A field that power does not need is passed over if it has the wrong type.
@@ -77,7 +77,7 @@ fn or_none<'de, D: Deserializer<'de>, T: DeserializeOwned>(field: D) -> Result<O
     Ok(serde_json::from_value(Value::deserialize(field)?).ok())
 }
 
-fn senseless() -> BmcFault {
+fn unreadable() -> BmcFault {
     BmcFault::new(FaultKind::Unreachable, "Robot's reply is not the JSON that was expected")
 }
 
@@ -112,7 +112,7 @@ pub(super) fn armed(body: &[u8]) -> Result<Vec<String>, BmcFault> {
     }
     // Broken JSON is not repaired here, because a wrong guess could hide an active installer.
     let sections =
-        serde_json::from_str::<Wrapper>(&String::from_utf8_lossy(body)).map_err(|_| senseless())?.boot;
+        serde_json::from_str::<Wrapper>(&String::from_utf8_lossy(body)).map_err(|_| unreadable())?.boot;
     let active =
         sections.iter().filter(|(_, section)| !matches!(section["active"], Value::Null | Value::Bool(false)));
     let capitalised = |name: &str| {
@@ -127,7 +127,7 @@ pub(super) fn armed(body: &[u8]) -> Result<Vec<String>, BmcFault> {
 
 /// Checks that a write was answered by Robot, with an object under `wrapper`.
 pub(super) fn confirms(body: &[u8], wrapper: &str) -> Result<(), BmcFault> {
-    if parse::<Value>(body)?[wrapper].is_object() { Ok(()) } else { Err(senseless()) }
+    if parse::<Value>(body)?[wrapper].is_object() { Ok(()) } else { Err(unreadable()) }
 }
 
 /// A reply with a status other than success.

@@ -44,7 +44,7 @@ pub(in crate::bmc) struct Service {
     /// Requests go one at a time, so that a password which has just changed fails only once.
     turn: tokio::sync::Mutex<()>,
     /// Requests that can wait queue here first, so that at most one of them is ahead of a fence.
-    slow_lane: tokio::sync::Mutex<()>,
+    low_priority: tokio::sync::Mutex<()>,
     logins: Mutex<Logins>,
 }
 
@@ -85,7 +85,7 @@ impl Service {
             client: OnceLock::new(),
             accounts: Mutex::default(),
             turn: Default::default(),
-            slow_lane: Default::default(),
+            low_priority: Default::default(),
             logins: Mutex::default(),
         }
     }
@@ -180,7 +180,7 @@ impl Service {
 
     async fn take_turn(&self, need: Need) -> Option<tokio::sync::MutexGuard<'_, ()>> {
         if need.can_wait() {
-            let _lane = self.slow_lane.lock().await;
+            let _queued = self.low_priority.lock().await;
             return Some(self.turn.lock().await);
         }
         timeout(QUEUE_LIMIT, self.turn.lock()).await.ok()

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
     bmc::Bmc,
-    model::{BmcFault, Command, FaultKind, Identity, Power, Purpose, Reading, go_style},
+    model::{BmcFault, Command, FaultKind, INTENT_DEADLINE, Identity, Power, Purpose, Reading, go_style},
 };
 
 /// Off counts once it has been read twice, this far apart.
@@ -16,9 +16,7 @@ const SLOWEST_POLL: Duration = Duration::from_secs(2);
 const METERED_POLL: Duration = Duration::from_secs(5);
 /// A command that was accepted and did nothing is sent again after this long.
 const RESEND_AFTER: Duration = Duration::from_secs(20);
-const SENDS: u32 = 3;
-/// How long an unanswered command may still arrive.
-const IN_FLIGHT: Duration = Duration::from_secs(60);
+const MAX_SENDS: u32 = 3;
 
 pub(super) struct Switch<'a> {
     bmc: &'a Bmc,
@@ -129,7 +127,7 @@ impl<'a> Switch<'a> {
         }
         match self.bmc.send(if goal == Power::On { Command::On } else { Command::ForceOff }).await {
             Err(fault) if fault.kind == FaultKind::OutcomeUnknown => {
-                self.unanswered_until = Some(Instant::now() + IN_FLIGHT);
+                self.unanswered_until = Some(Instant::now() + INTENT_DEADLINE);
             }
             result => result?,
         }
@@ -139,24 +137,24 @@ impl<'a> Switch<'a> {
     /// Sends the command and polls, starting from the last reading, until `goal` is proved: On by one
     /// reading, and Off by two.
     ///
-    /// A command that had no effect is repeated up to [`SENDS`] times, but never where the button is a
+    /// A command that had no effect is repeated up to [`MAX_SENDS`] times, but never where the button is a
     /// toggle.
     async fn reach(&mut self, goal: Power) -> Result<(), BmcFault> {
         let mut deadline = Instant::now() + self.timeout;
         let (mut sends, mut next_send, mut poll) = (0, Instant::now(), FIRST_POLL);
-        let (mut off_once, mut fresh, mut trouble) = (false, true, None);
+        let (mut off_once, mut fresh, mut last_fault) = (false, true, None);
         loop {
             let capabilities = self.last.capabilities;
             let mut pause = if capabilities.metered { METERED_POLL } else { poll };
-            let may_send =
-                sends == 0 || (sends < SENDS && !capabilities.toggles && self.last.power != Power::Unknown);
+            let may_send = sends == 0
+                || (sends < MAX_SENDS && !capabilities.toggles && self.last.power != Power::Unknown);
             if self.last.power == goal {
                 if goal == Power::On || off_once {
                     return Ok(());
                 }
                 (off_once, pause) = (true, PROOF_GAP);
             } else if Instant::now() >= deadline {
-                let why = trouble.map(|fault: BmcFault| format!(" ({fault})")).unwrap_or_default();
+                let why = last_fault.map(|fault: BmcFault| format!(" ({fault})")).unwrap_or_default();
                 let message = format!("no proof of {goal:?} within {}{why}", go_style(self.timeout));
                 return Err(BmcFault::new(FaultKind::OutcomeUnknown, message));
             } else {
@@ -169,12 +167,12 @@ impl<'a> Switch<'a> {
                                 deadline = Instant::now() + self.timeout;
                             }
                             (sends, next_send) = (sends + u32::from(sent), Instant::now() + RESEND_AFTER);
-                            trouble = None;
+                            last_fault = None;
                             // Many BMCs have acted by the time that they answer.
                             pause = Duration::ZERO;
                         }
                         Err(fault) => {
-                            (next_send, trouble) = (Instant::now() + pause_after(&fault)?, Some(fault))
+                            (next_send, last_fault) = (Instant::now() + pause_after(&fault)?, Some(fault))
                         }
                     }
                 }
@@ -188,7 +186,7 @@ impl<'a> Switch<'a> {
             fresh = result.is_ok();
             if let Err(fault) = result {
                 sleep_until(deadline.min(Instant::now() + pause_after(&fault)?)).await;
-                trouble = Some(fault);
+                last_fault = Some(fault);
             }
         }
     }

@@ -20,10 +20,10 @@ use crate::{
 };
 
 /// When, on which node, who says so, and what.
-type Line = (Timestamp, String, Voice, String);
+type Line = (Timestamp, String, Source, String);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Voice {
+enum Source {
     Narrator,
     Controller,
     Bmc,
@@ -34,7 +34,7 @@ pub(super) struct Timeline<'a> {
     pub fleet: &'a Fleet,
     pub witness: &'a Witness,
     began: Timestamp,
-    told: BTreeSet<Line>,
+    printed: BTreeSet<Line>,
     /// The node of each pod, as last printed.
     places: BTreeMap<String, Option<String>>,
     /// All that has been printed, to be searched for passwords.
@@ -48,7 +48,7 @@ impl<'a> Timeline<'a> {
             fleet,
             witness,
             began,
-            told: BTreeSet::new(),
+            printed: BTreeSet::new(),
             places: BTreeMap::new(),
             transcript: String::new(),
         }
@@ -59,7 +59,7 @@ impl<'a> Timeline<'a> {
     }
 
     pub(super) fn narrate(&mut self, node: &str, text: &str) {
-        self.tell((self.fleet.clock.now(), node.into(), Voice::Narrator, text.into()));
+        self.print((self.fleet.clock.now(), node.into(), Source::Narrator, text.into()));
     }
 
     pub(super) fn host(&self, name: &str) -> HostStatus {
@@ -73,7 +73,7 @@ impl<'a> Timeline<'a> {
     /// Prints what happens until `holds` is true.
     pub(super) async fn until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) -> Result<()> {
         let step = async || {
-            self.tell_news();
+            self.print_new_lines();
             Ok(holds(self).then_some(()))
         };
         Ok(eventually(what, step).await?)
@@ -97,7 +97,7 @@ impl<'a> Timeline<'a> {
     /// Prints what happens, for ever.
     pub(super) async fn follow(&mut self) -> Result<()> {
         loop {
-            self.tell_news();
+            self.print_new_lines();
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
     }
@@ -112,17 +112,17 @@ impl<'a> Timeline<'a> {
         Ok(())
     }
 
-    fn tell_news(&mut self) {
-        let mut news = BTreeSet::new();
+    fn print_new_lines(&mut self) {
+        let mut lines = BTreeSet::new();
         for (seen, event) in self.witness.history::<Event>() {
             let about = event.regarding.and_then(|object| object.name).unwrap_or_default();
             let (reason, note) = (event.reason.unwrap_or_default(), event.note.unwrap_or_default());
-            news.insert((seen, about, Voice::Controller, format!("{reason}: {note}")));
+            lines.insert((seen, about, Source::Controller, format!("{reason}: {note}")));
         }
         for server in &self.fleet.servers {
             let writes = server.machine.state().writes.clone();
-            news.extend(
-                writes.iter().map(|(time, write)| (*time, server.name.clone(), Voice::Bmc, describe(write))),
+            lines.extend(
+                writes.iter().map(|(time, write)| (*time, server.name.clone(), Source::Bmc, describe(write))),
             );
         }
         for pod in self.witness.all::<Pod>() {
@@ -130,32 +130,32 @@ impl<'a> Timeline<'a> {
             if self.places.insert(pod.name_any(), place.clone()).as_ref() != Some(&place)
                 && let Some(node) = place
             {
-                news.insert((
+                lines.insert((
                     self.fleet.clock.now(),
                     node,
-                    Voice::Cluster,
+                    Source::Cluster,
                     format!("{} runs here.", pod.name_any()),
                 ));
             }
         }
-        for line in &news - &self.told {
-            self.tell(line);
+        for line in &lines - &self.printed {
+            self.print(line);
         }
     }
 
-    fn tell(&mut self, line: Line) {
-        let (time, node, voice, text) = &line;
+    fn print(&mut self, line: Line) {
+        let (time, node, source, text) = &line;
         let seconds = time.duration_since(self.began).as_secs().max(0);
-        let (speaker, style) = match voice {
-            Voice::Narrator => (">>>", "1;33"),
-            Voice::Controller => ("powerhand", "0"),
-            Voice::Bmc => ("BMC", "36"),
-            Voice::Cluster => ("cluster", "32"),
+        let (speaker, style) = match source {
+            Source::Narrator => (">>>", "1;33"),
+            Source::Controller => ("powerhand", "0"),
+            Source::Bmc => ("BMC", "36"),
+            Source::Cluster => ("cluster", "32"),
         };
         let said = styled(style, &format!("{speaker:<9}  {}", printable(text, 400)));
         println!("  {:>2}:{:02}  {node:<6}  {said}", seconds / 60, seconds % 60);
         self.transcript += text;
-        self.told.insert(line);
+        self.printed.insert(line);
     }
 }
 

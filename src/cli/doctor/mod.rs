@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::connect::Connection;
 use crate::{
-    cluster::{self, Seen, Survey},
+    cluster::{self, Fetched, Survey},
     model::{names, printable, some_of},
 };
 
@@ -88,11 +88,11 @@ impl Check {
     }
 
     /// The value that was read. If the read failed, notes that this check could not be made.
-    fn needs<'a, T>(&mut self, seen: &'a Seen<T>) -> Option<&'a T> {
+    fn needs<'a, T>(&mut self, fetched: &'a Fetched<T>) -> Option<&'a T> {
         let skip = |why: &&cluster::Error| {
             self.found(Verdict::Skipped, &why.to_string(), "run doctor as a cluster admin")
         };
-        seen.as_ref().inspect_err(skip).ok()
+        fetched.as_ref().inspect_err(skip).ok()
     }
 }
 

@@ -184,13 +184,17 @@ impl Draft {
                     (Column::CredentialsName, "it is empty; name a Secret, or pass --credentials-name");
                 bmc.credentials_name = secret.or(from_hetzner.then_some(ROBOT_SECRET)).ok_or(missing)?.into();
             }
-            let ways = [
+            let trust_settings = [
                 bmc.certificate_sha256.is_some(),
                 bmc.ca_bundle.is_some(),
                 bmc.disable_certificate_verification,
             ];
             let why = "choose one of certificateSha256, caBundle and disableCertificateVerification";
-            require(ways.iter().filter(|chosen| **chosen).count() < 2, Column::CertificateSha256, why)?;
+            require(
+                trust_settings.iter().filter(|chosen| **chosen).count() < 2,
+                Column::CertificateSha256,
+                why,
+            )?;
             self.spec.bmc = Some(bmc);
         }
 

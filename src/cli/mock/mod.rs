@@ -213,7 +213,7 @@ impl Served {
 
     /// Carries out the scenario's events that are due, and returns the new lines to print.
     fn advance(&mut self, robot: &RobotMock, now: Timestamp) -> Vec<(Timestamp, String)> {
-        let mut news = Vec::new();
+        let mut lines = Vec::new();
         while let Some((time, happening)) = self.coming.pop_if(|(time, _)| *time <= now) {
             match happening {
                 Happening::Hang => self.machine.hang(),
@@ -226,14 +226,14 @@ impl Served {
                     robot.set_fault(self.robot_number, RobotFault::Unreachable, silent);
                 }
             }
-            news.push((time, format!("{happening:?}")));
+            lines.push((time, format!("{happening:?}")));
         }
         let state = self.machine.state();
         let writes = state.writes[self.writes_shown..].iter();
-        news.extend(writes.map(|(time, write)| (*time, printable(&format!("{write:?}"), 300))));
-        news.extend((self.wipes_shown..state.wipes).map(|_| (state.last_reset, "DiskWiped".into())));
+        lines.extend(writes.map(|(time, write)| (*time, printable(&format!("{write:?}"), 300))));
+        lines.extend((self.wipes_shown..state.wipes).map(|_| (state.last_reset, "DiskWiped".into())));
         (self.writes_shown, self.wipes_shown) = (state.writes.len(), state.wipes);
-        news.sort_by_key(|(time, _)| *time);
-        news
+        lines.sort_by_key(|(time, _)| *time);
+        lines
     }
 }

@@ -41,9 +41,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = args.connection.config().await?;
     let api_server = config.cluster_url.host().unwrap_or_default().to_owned();
     let cluster = Cluster::new(cluster::client(config)?);
-    let (eyes, watching) = watch::start(cluster.clone()).await?;
+    let (reader, watching) = watch::start(cluster.clone()).await?;
     let address = listener.local_addr()?;
-    let serving = axum::serve(listener, serve::routes(serve::Site { cluster, api_server, eyes }));
+    let serving = axum::serve(listener, serve::routes(serve::Site { cluster, api_server, reader }));
     let announced = async {
         println!("http://{address}/");
         if io::stderr().is_terminal() {

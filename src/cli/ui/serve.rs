@@ -16,7 +16,7 @@ use axum::{
 };
 use serde::Deserialize;
 
-use super::{view, watch::Eyes};
+use super::{view, watch::FleetReader};
 use crate::cluster::{Actions, Cluster};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -47,7 +47,7 @@ const HEADERS: [(&str, &str); 5] = [
 pub(super) struct Site {
     pub(super) cluster: Cluster,
     pub(super) api_server: String,
-    pub(super) eyes: Eyes,
+    pub(super) reader: FleetReader,
 }
 
 #[derive(Deserialize)]
@@ -82,7 +82,7 @@ async fn guard(request: Request, next: Next) -> Response {
 
 async fn fleet(State(site): State<Arc<Site>>, Query(Grouping { by }): Query<Grouping>) -> Response {
     let (api_server, by) = (site.api_server.clone(), by.filter(|key| !key.is_empty()));
-    match site.eyes.look(move |fleet, lost| view::overview(fleet, lost, &api_server, by.as_deref())).await {
+    match site.reader.read(move |fleet, lost| view::overview(fleet, lost, &api_server, by.as_deref())).await {
         Some(Ok(json)) => ([(CONTENT_TYPE, "application/json")], json).into_response(),
         _ => StatusCode::SERVICE_UNAVAILABLE.into_response(),
     }
@@ -90,7 +90,7 @@ async fn fleet(State(site): State<Arc<Site>>, Query(Grouping { by }): Query<Grou
 
 /// A fleet's actions are many, so they are not watched, and only this host's are listed.
 async fn host(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Response {
-    let found = site.eyes.look(move |fleet, lost| Some((fleet.hosts.get(&name)?.clone(), lost.is_some())));
+    let found = site.reader.read(move |fleet, lost| Some((fleet.hosts.get(&name)?.clone(), lost.is_some())));
     let Some(Some((host, is_lost))) = found.await else { return StatusCode::NOT_FOUND.into_response() };
     let actions = match is_lost {
         true => Err("its actions cannot be listed while the cluster is lost".into()),

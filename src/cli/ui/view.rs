@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
-use super::watch::{Fleet, Lost};
+use super::watch::{Disconnected, Fleet};
 use crate::{
     cli::{explain, output::state_name, timeline},
     model::{Action, ConditionStatus, Host, HostState, Labels, Node, PolicySpec, Waiting},
@@ -18,7 +18,7 @@ static USUAL_DOMAIN: LazyLock<String> = LazyLock::new(|| PolicySpec::default().l
 #[serde(rename_all = "camelCase")]
 struct Overview<'a> {
     api_server: &'a str,
-    lost: Option<&'a Lost>,
+    lost: Option<&'a Disconnected>,
     hosts: Vec<Row<'a>>,
     policies: Vec<Value>,
     /// The keys that hosts can be grouped by.
@@ -49,7 +49,7 @@ fn node_of<'a>(fleet: &'a Fleet, host: &Host) -> Option<&'a Node> {
 /// The whole fleet, in racks by the label `by`, or else by each host's failure domain.
 pub(super) fn overview(
     fleet: &Fleet,
-    lost: Option<&Lost>,
+    lost: Option<&Disconnected>,
     api_server: &str,
     by: Option<&str>,
 ) -> serde_json::Result<String> {
@@ -58,7 +58,7 @@ pub(super) fn overview(
         let (name, status, node) = (&*host.meta.name, &host.status, node_of(fleet, host));
         let labels = Labels { host: &host.meta.labels, node: node.map(|node| &node.meta.labels) };
         keys.extend(
-            labels.node.into_iter().chain([labels.host]).flat_map(|tags| tags.iter()).map(|(key, _)| key),
+            labels.node.into_iter().chain([labels.host]).flat_map(|labels| labels.iter()).map(|(key, _)| key),
         );
         let policy = status.policy.as_ref().and_then(|name| fleet.policies.get(name));
         let domain = policy.map_or(&*USUAL_DOMAIN, |policy| &policy.spec.limits.failure_domain);

@@ -27,15 +27,15 @@ pub(super) struct Fleet {
 
 /// Since when the cluster has been unreachable, and why. The page then shows the fleet as it was last seen.
 #[derive(Clone, Serialize)]
-pub(super) struct Lost {
+pub(super) struct Disconnected {
     since: Timestamp,
     why: String,
 }
 
-type Question = Box<dyn FnOnce(&Fleet, Option<&Lost>) + Send>;
+type Query = Box<dyn FnOnce(&Fleet, Option<&Disconnected>) + Send>;
 
 /// Reads the fleet from the task that keeps it current.
-pub(super) struct Eyes(mpsc::Sender<Question>);
+pub(super) struct FleetReader(mpsc::Sender<Query>);
 
 impl Fleet {
     fn new(cluster: &Cluster, not_before: Instant) -> Self {
@@ -65,29 +65,29 @@ async fn ping(cluster: &Cluster) -> Result<(), Error> {
     found(cluster.get::<Policy>("default").await).map(drop)
 }
 
-/// Lists the fleet. The future keeps it current, and must run for [`Eyes::look`] to return.
-pub(super) async fn start(cluster: Cluster) -> Result<(Eyes, impl Future<Output = ()>), Error> {
+/// Lists the fleet. The future keeps it current, and must run for [`FleetReader::read`] to return.
+pub(super) async fn start(cluster: Cluster) -> Result<(FleetReader, impl Future<Output = ()>), Error> {
     ping(&cluster).await?;
     let mut fleet = Fleet::new(&cluster.for_show(), Instant::now());
     while !fleet.advance().await? {}
-    let (sender, questions) = mpsc::channel(16);
-    Ok((Eyes(sender), follow(cluster, fleet, questions)))
+    let (sender, queries) = mpsc::channel(16);
+    Ok((FleetReader(sender), follow(cluster, fleet, queries)))
 }
 
-async fn follow(cluster: Cluster, mut fleet: Fleet, mut questions: mpsc::Receiver<Question>) {
+async fn follow(cluster: Cluster, mut fleet: Fleet, mut queries: mpsc::Receiver<Query>) {
     let mut pings = pin!(stream::repeat(()).then(|()| async {
         sleep(PAUSE).await;
         ping(&cluster).await
     }));
-    let mut last_seen: Option<(Fleet, Lost)> = None;
+    let mut last_seen: Option<(Fleet, Disconnected)> = None;
     loop {
         let outcome = tokio::select! {
             outcome = fleet.advance() => outcome,
             Some(outcome) = pings.next() => outcome.map(|()| false),
-            Some(question) = questions.recv() => {
+            Some(query) = queries.recv() => {
                 match &last_seen {
-                    Some((fleet, lost)) => question(fleet, Some(lost)),
-                    None => question(&fleet, None),
+                    Some((fleet, lost)) => query(fleet, Some(lost)),
+                    None => query(&fleet, None),
                 }
                 continue;
             }
@@ -99,18 +99,18 @@ async fn follow(cluster: Cluster, mut fleet: Fleet, mut questions: mpsc::Receive
             // cluster is back.
             Err(error) => {
                 let old = std::mem::replace(&mut fleet, Fleet::new(&cluster, Instant::now() + PAUSE / 2));
-                let lost = Lost { since: Timestamp::now(), why: String::new() };
+                let lost = Disconnected { since: Timestamp::now(), why: String::new() };
                 last_seen.get_or_insert((old, lost)).1.why = error.to_string();
             }
         }
     }
 }
 
-impl Eyes {
+impl FleetReader {
     /// The result of `see` on the fleet, or `None` if the command is ending.
-    pub(super) async fn look<T: Send + 'static>(
+    pub(super) async fn read<T: Send + 'static>(
         &self,
-        see: impl FnOnce(&Fleet, Option<&Lost>) -> T + Send + 'static,
+        see: impl FnOnce(&Fleet, Option<&Disconnected>) -> T + Send + 'static,
     ) -> Option<T> {
         let (reply, answer) = oneshot::channel();
         self.0.send(Box::new(move |fleet, lost| drop(reply.send(see(fleet, lost))))).await.ok()?;

@@ -33,7 +33,7 @@ const SHIPPED_RBAC: &str = include_str!("../../../deploy/base/controller-rbac.ya
 const PODS_IN_PAGE: u32 = 5000;
 
 /// The result of a read that the user may have no right to make.
-pub type Seen<T> = Result<T, Error>;
+pub type Fetched<T> = Result<T, Error>;
 
 /// The state of an install.
 pub struct Survey {
@@ -43,31 +43,31 @@ pub struct Survey {
     pub policies: Vec<Policy>,
     pub nodes: Vec<Node>,
     /// The rights that `deploy/` grants the controller and that it lacks.
-    pub denied: Seen<Vec<String>>,
+    pub denied: Fetched<Vec<String>>,
     /// Whether approving a reinstall needs the RBAC verb `approve-reprovision`.
-    pub approval_enforced: Seen<bool>,
+    pub approval_enforced: Fetched<bool>,
     /// Whether the controller has that verb.
-    pub controller_may_approve: Seen<bool>,
+    pub controller_may_approve: Fetched<bool>,
     /// The age of the leader's Lease, if anybody holds it.
-    pub leader_silent_for: Seen<Option<Duration>>,
+    pub leader_silent_for: Fetched<Option<Duration>>,
     /// Why the leader cannot write a status, with the remedy.
-    pub leader_warning: Seen<Option<String>>,
+    pub leader_warning: Fetched<Option<String>>,
     /// The Deployment's ready replicas.
-    pub ready_replicas: Seen<i32>,
+    pub ready_replicas: Fetched<i32>,
     /// What is wrong with the guard, if anything.
-    pub guard_fault: Seen<Option<GuardFault>>,
+    pub guard_fault: Fetched<Option<GuardFault>>,
     /// Protected Metal3 and Hetzner hosts that have a valid approval to be reinstalled.
-    pub standing_approvals: Seen<Vec<String>>,
+    pub standing_approvals: Fetched<Vec<String>>,
     /// medik8s's health checks.
-    pub node_health_checks: Seen<Vec<HealthCheck>>,
+    pub node_health_checks: Fetched<Vec<HealthCheck>>,
     /// Cluster API's health checks.
-    pub machine_health_checks: Seen<Vec<HealthCheck>>,
+    pub machine_health_checks: Fetched<Vec<HealthCheck>>,
     /// Cluster API's Machines, of every cluster that it manages from here.
-    pub machines: Seen<Vec<ListedMachine>>,
+    pub machines: Fetched<Vec<ListedMachine>>,
     /// Hetzner's cloud controllers that use Robot.
-    pub cloud_controllers: Seen<Vec<CloudController>>,
+    pub cloud_controllers: Fetched<Vec<CloudController>>,
     /// Pods on a node that have no controller.
-    pub bare_pods: Seen<Vec<String>>,
+    pub bare_pods: Fetched<Vec<String>>,
 }
 
 impl Cluster {
@@ -152,7 +152,7 @@ impl Cluster {
         Ok(missing.filter_map(|crd| crd.metadata.name).collect())
     }
 
-    async fn denied(&self, namespace: &str) -> Seen<Vec<String>> {
+    async fn denied(&self, namespace: &str) -> Fetched<Vec<String>> {
         let review =
             async |(words, right)| Ok((!self.controller_may(namespace, right).await?).then_some(words));
         Ok(try_join_all(shipped_rights(namespace).into_iter().map(review))
@@ -162,7 +162,7 @@ impl Cluster {
             .collect())
     }
 
-    async fn controller_may(&self, namespace: &str, right: ResourceAttributes) -> Seen<bool> {
+    async fn controller_may(&self, namespace: &str, right: ResourceAttributes) -> Fetched<bool> {
         let groups = [
             "system:authenticated",
             "system:serviceaccounts",
@@ -180,7 +180,7 @@ impl Cluster {
         Ok(answer.status.is_some_and(|status| status.allowed))
     }
 
-    async fn bare_pods(&self) -> Seen<Vec<String>> {
+    async fn bare_pods(&self) -> Fetched<Vec<String>> {
         let running = ListParams::default()
             .fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed")
             .limit(PODS_IN_PAGE);

@@ -7,7 +7,7 @@ use kube::{
 };
 use serde_json::Value;
 
-use super::{Seen, path};
+use super::{Fetched, path};
 use crate::{
     cluster::{
         Cluster, found,
@@ -136,7 +136,7 @@ impl Cluster {
         (group, versions, kind): (&str, &[&str], &str),
         labels: &str,
         keep: impl Fn(&str, DynamicObject) -> Option<T>,
-    ) -> Seen<Vec<T>> {
+    ) -> Fetched<Vec<T>> {
         for version in versions {
             let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
             let (api, params) =
@@ -149,19 +149,19 @@ impl Cluster {
         Ok(Vec::new())
     }
 
-    pub(super) async fn node_health_checks(&self) -> Seen<Vec<HealthCheck>> {
+    pub(super) async fn node_health_checks(&self) -> Fetched<Vec<HealthCheck>> {
         self.foreign(("remediation.medik8s.io", &["v1alpha1"], "NodeHealthCheck"), "", health_check).await
     }
 
-    pub(super) async fn machine_health_checks(&self) -> Seen<Vec<HealthCheck>> {
+    pub(super) async fn machine_health_checks(&self) -> Fetched<Vec<HealthCheck>> {
         self.foreign((CLUSTER_API, BETAS, "MachineHealthCheck"), "", health_check).await
     }
 
-    pub(super) async fn machines(&self) -> Seen<Vec<ListedMachine>> {
+    pub(super) async fn machines(&self) -> Fetched<Vec<ListedMachine>> {
         self.foreign((CLUSTER_API, BETAS, "Machine"), "", machine).await
     }
 
-    pub(super) async fn standing_approvals(&self) -> Seen<Vec<String>> {
+    pub(super) async fn standing_approvals(&self) -> Fetched<Vec<String>> {
         let protected = format!("{}=true", names::PROTECTED);
         let (metal3, hetzner) = tokio::try_join!(
             self.foreign(("metal3.io", &["v1alpha1"], "BareMetalHost"), &protected, approved_host),
@@ -170,7 +170,7 @@ impl Cluster {
         Ok([metal3, hetzner].concat())
     }
 
-    pub(super) async fn cloud_controllers(&self) -> Seen<Vec<CloudController>> {
+    pub(super) async fn cloud_controllers(&self) -> Fetched<Vec<CloudController>> {
         let mut all = Vec::new();
         for kind in ["Deployment", "DaemonSet"] {
             all.extend(self.foreign(("apps", &["v1"], kind), "", |_, it| cloud_controller(kind, it)).await?);

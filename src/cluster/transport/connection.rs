@@ -32,7 +32,7 @@ use super::dial::Dialer;
 /// another attempt to connect begins after each of these pauses, in milliseconds. The earlier attempts go on,
 /// in case the server is only slow.
 const PAUSES: [u64; 14] = [250, 250, 250, 250, 500, 500, 500, 500, 1000, 1000, 1000, 1000, 1000, 1500];
-const MOST_FAILURES: usize = 4;
+const MAX_FAILURES: usize = 4;
 /// How much of one answer, and of all together, may wait to be read. Several watches that nobody
 /// reads must not hold up the other answers.
 const WINDOWS: [u32; 2] = [1 << 20, 16 << 20];
@@ -71,7 +71,7 @@ impl Connection {
         for pause in PAUSES.map(Duration::from_millis) {
             tries.push(Self::try_once(dialer, ping, dead));
             match timeout(pause, tries.next()).await {
-                Ok(Some(Err(_))) if failures + 1 < MOST_FAILURES => failures += 1,
+                Ok(Some(Err(_))) if failures + 1 < MAX_FAILURES => failures += 1,
                 Ok(Some(result)) => return result,
                 _ => {}
             }

@@ -30,10 +30,10 @@ use super::{
 // would be overdue.
 const PING_EVERY: Duration = Duration::from_secs(1);
 /// A new connection is tried when a ping has had no answer for this long.
-const DOUBT_AFTER: Duration = Duration::from_millis(300);
+const SUSPECT_AFTER: Duration = Duration::from_millis(300);
 /// Once the new connection has answered, the old one gets this much longer to answer, or as long as the new
 /// one took. That is enough for TCP to resend one lost packet.
-const LAST_CHANCE: Duration = Duration::from_millis(300);
+const GRACE_PERIOD: Duration = Duration::from_millis(300);
 /// The API server takes 100 requests at once on a connection, and makes the rest wait. If writes that hang in
 /// a webhook took all 100, the leader could not renew its Lease. So another connection is opened before that.
 const REQUESTS_AT_ONCE: usize = 80;
@@ -55,7 +55,7 @@ struct State {
     /// Cancelling this closes every connection that is open now.
     dead: CancellationToken,
     /// The server speaks HTTP/1.1, and one connection is set aside for pings.
-    pings_apart: bool,
+    has_ping_connection: bool,
     /// The latest request's header. Pings carry it, so that they do not look like failed logins.
     authorization: Option<HeaderValue>,
 }
@@ -67,8 +67,8 @@ pub(super) struct Pool {
     opening: tokio::sync::Mutex<()>,
 }
 
-/// A connection that is lent to one request.
-struct Loan {
+/// A connection, as one request holds it.
+struct Checkout {
     sender: Sender,
     user: Arc<()>,
     dead: CancellationToken,
@@ -93,7 +93,7 @@ impl Pool {
             head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
         self.state().authorization = head.headers.get(AUTHORIZATION).cloned();
         let request = Request::from_parts(head, body.collect_bytes().await?);
-        let Loan { mut sender, user, dead } = self.lend().await?;
+        let Checkout { mut sender, user, dead } = self.check_out().await?;
         let sent = sender.send(request).await;
         if let Sender::Http1(_) = sender {
             self.state().connections.push(Pooled { sender, users: user.clone(), used: Instant::now() });
@@ -118,15 +118,15 @@ impl Pool {
     ///
     /// Requests share an HTTP/2 connection, so only one is opened at a time. Over HTTP/1.1 the first
     /// connection is kept for pings, and after that each request may open its own.
-    async fn lend(self: &Arc<Self>) -> Result<Loan, BoxError> {
-        if let Some(loan) = self.reuse().await {
-            return Ok(loan);
+    async fn check_out(self: &Arc<Self>) -> Result<Checkout, BoxError> {
+        if let Some(checkout) = self.reuse().await {
+            return Ok(checkout);
         }
         let mut opening = Some(self.opening.lock().await);
-        if let Some(loan) = self.reuse().await {
-            return Ok(loan);
+        if let Some(checkout) = self.reuse().await {
+            return Ok(checkout);
         }
-        opening.take_if(|_| self.state().pings_apart);
+        opening.take_if(|_| self.state().has_ping_connection);
         loop {
             let dead = self.state().dead.clone();
             let Connection { mut sender, pinger, received } = self.open(&dead).await?;
@@ -138,7 +138,7 @@ impl Pool {
                     let (sender, users) = (Sender::Http2(shared.clone()), user.clone());
                     self.state().connections.push(Pooled { sender, users, used: Instant::now() });
                 }
-                _ if !std::mem::replace(&mut self.state().pings_apart, true) => {
+                _ if !std::mem::replace(&mut self.state().has_ping_connection, true) => {
                     let pinger = Pinger::Http1(sender, Box::new(self.ping_request()?));
                     tokio::spawn(keep_checking(Arc::downgrade(self), pinger, received, dead));
                     opening = None;
@@ -148,18 +148,18 @@ impl Pool {
             }
             drop(opening);
             sender.ready().await.map_err(|error| ConnectionLost(error.to_string()))?;
-            return Ok(Loan { sender, user, dead });
+            return Ok(Checkout { sender, user, dead });
         }
     }
 
     /// An open connection with room for a request. Closed ones are dropped on the way.
-    async fn reuse(&self) -> Option<Loan> {
+    async fn reuse(&self) -> Option<Checkout> {
         loop {
-            let mut loan = self.state().lend()?;
-            if loan.sender.ready().await.is_ok() {
-                return Some(loan);
+            let mut checkout = self.state().check_out()?;
+            if checkout.sender.ready().await.is_ok() {
+                return Some(checkout);
             }
-            self.state().connections.retain(|pooled| !Arc::ptr_eq(&pooled.users, &loan.user));
+            self.state().connections.retain(|pooled| !Arc::ptr_eq(&pooled.users, &checkout.user));
         }
     }
 
@@ -179,12 +179,12 @@ impl Pool {
     async fn until_only_new_connections_work(&self, received: &AtomicU64) {
         loop {
             let before = received.load(Ordering::Relaxed);
-            sleep(DOUBT_AFTER).await;
+            sleep(SUSPECT_AFTER).await;
             // On a slow line, a ping's answer may queue behind a long list.
             let is_silent = || received.load(Ordering::Relaxed) == before;
             let began = Instant::now();
             if is_silent() && self.a_new_connection_answers().await.is_ok() {
-                sleep(LAST_CHANCE.max(began.elapsed().min(PING_EVERY))).await;
+                sleep(GRACE_PERIOD.max(began.elapsed().min(PING_EVERY))).await;
                 if is_silent() {
                     return;
                 }
@@ -207,7 +207,7 @@ impl Pool {
 impl State {
     /// The newest connection with room for a request. One for HTTP/1.1 leaves the pool until its request has
     /// been answered.
-    fn lend(&mut self) -> Option<Loan> {
+    fn check_out(&mut self) -> Option<Checkout> {
         let requests = |pooled: &Pooled| Arc::strong_count(&pooled.users) - 1;
         self.connections.retain(|pooled| requests(pooled) > 0 || pooled.used.elapsed() < KEEP_IDLE);
         let index = self.connections.iter().rposition(|pooled| match pooled.sender {
@@ -221,7 +221,7 @@ impl State {
             Sender::Http2(shared) => Sender::Http2(shared.clone()),
             Sender::Http1(_) => self.connections.remove(index).sender,
         };
-        Some(Loan { sender, user, dead: self.dead.clone() })
+        Some(Checkout { sender, user, dead: self.dead.clone() })
     }
 }
 
@@ -244,7 +244,7 @@ async fn keep_checking(
             answer = pinger.ping() => if answer.is_err() {
                 // The connection was closed. Over HTTP/1.1, the next new connection becomes the one for
                 // pings.
-                pool.state().pings_apart &= !is_http1 || dead.is_cancelled();
+                pool.state().has_ping_connection &= !is_http1 || dead.is_cancelled();
                 return;
             },
             () = pool.until_only_new_connections_work(&received) => {

@@ -15,7 +15,7 @@ use super::{
 };
 
 /// A budget's pods, counted.
-struct Tally {
+struct PodCounts {
     expected: u64,
     healthy: u64,
     needed: u64,
@@ -40,7 +40,7 @@ impl Store {
     }
 
     fn consult(&self, budget: &Value, pod: &Value) -> Result<(), Refusal> {
-        let Tally { healthy, needed, .. } = self.tally(budget);
+        let PodCounts { healthy, needed, .. } = self.count_pods(budget);
         let already_lost = pod.readiness() != "True"
             && (budget["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow" || healthy >= needed.max(1));
         if already_lost || healthy > needed {
@@ -57,7 +57,7 @@ impl Store {
     /// Brings the status of every budget up to date.
     pub(super) fn count_budgets(&mut self) {
         for budget in self.all(BUDGETS).cloned().collect::<Vec<_>>() {
-            let Tally { expected, healthy, needed } = self.tally(&budget);
+            let PodCounts { expected, healthy, needed } = self.count_pods(&budget);
             let status = json!({
                 "observedGeneration": budget["metadata"]["generation"], "expectedPods": expected,
                 "currentHealthy": healthy, "desiredHealthy": needed,
@@ -67,7 +67,7 @@ impl Store {
         }
     }
 
-    fn tally(&self, budget: &Value) -> Tally {
+    fn count_pods(&self, budget: &Value) -> PodCounts {
         let filter = Filter::of(budget);
         let covered = |pod: &&Arc<Value>| filter.as_ref().is_some_and(|filter| filter.matches(pod));
         let pods: Vec<_> = self.all(PODS).filter(covered).collect();
@@ -86,7 +86,7 @@ impl Store {
             value.as_u64().or_else(|| Some((percent()? * expected).div_ceil(100)))
         };
         let spared = amount("maxUnavailable").map(|most| expected.saturating_sub(most));
-        Tally { expected, healthy, needed: amount("minAvailable").or(spared).unwrap_or_default() }
+        PodCounts { expected, healthy, needed: amount("minAvailable").or(spared).unwrap_or_default() }
     }
 }
 

@@ -28,7 +28,7 @@ pub(super) struct Change {
 }
 
 #[derive(Debug)]
-struct Shelf {
+struct Collection {
     resource: Arc<Resource>,
     objects: BTreeMap<(String, String), Arc<Value>>,
     history: VecDeque<Change>,
@@ -41,7 +41,7 @@ struct Shelf {
 pub(super) struct Store {
     pub clock: Clock,
     pub version: u64,
-    shelves: BTreeMap<String, Shelf>,
+    shelves: BTreeMap<String, Collection>,
 }
 
 /// A store that several tasks use.
@@ -62,7 +62,7 @@ impl SharedStore {
 
 impl Store {
     fn serve(&mut self, resource: Resource) {
-        self.shelves.entry(resource.id()).or_insert_with(|| Shelf {
+        self.shelves.entry(resource.id()).or_insert_with(|| Collection {
             resource: Arc::new(resource),
             objects: BTreeMap::new(),
             history: VecDeque::new(),
@@ -71,40 +71,40 @@ impl Store {
         });
     }
 
-    fn shelf(&self, kind: &str) -> Result<&Shelf, Refusal> {
+    fn collection(&self, kind: &str) -> Result<&Collection, Refusal> {
         self.shelves.get(kind).ok_or_else(|| Refusal::not_found(&format!("the resource {kind}")))
     }
 
     pub(super) fn resources(&self) -> impl Iterator<Item = &Resource> {
-        self.shelves.values().map(|shelf| &*shelf.resource)
+        self.shelves.values().map(|collection| &*collection.resource)
     }
 
     pub(super) fn resource(&self, kind: &str) -> Result<Arc<Resource>, Refusal> {
-        Ok(self.shelf(kind)?.resource.clone())
+        Ok(self.collection(kind)?.resource.clone())
     }
 
     pub(super) fn get(&self, kind: &str, namespace: &str, name: &str) -> Result<Arc<Value>, Refusal> {
-        let found = self.shelf(kind)?.objects.get(&(namespace.into(), name.into()));
+        let found = self.collection(kind)?.objects.get(&(namespace.into(), name.into()));
         found.cloned().ok_or_else(|| Refusal::not_found(&format!("{kind} \"{name}\"")))
     }
 
     /// Every object of a kind, by namespace and name.
     pub(super) fn all(&self, kind: &str) -> impl Iterator<Item = &Arc<Value>> + use<'_> {
-        self.shelves.get(kind).into_iter().flat_map(|shelf| shelf.objects.values())
+        self.shelves.get(kind).into_iter().flat_map(|collection| collection.objects.values())
     }
 
     /// Wakes at each later change to a kind.
     pub(super) fn subscribe(&self, kind: &str) -> Result<watch::Receiver<()>, Refusal> {
-        Ok(self.shelf(kind)?.changed.subscribe())
+        Ok(self.collection(kind)?.changed.subscribe())
     }
 
     pub(super) fn changes_after(&self, kind: &str, version: u64) -> Result<Vec<Change>, Refusal> {
-        let shelf = self.shelf(kind)?;
-        if version < shelf.forgotten {
+        let collection = self.collection(kind)?;
+        if version < collection.forgotten {
             return Err(Refusal::expired());
         }
-        let first = shelf.history.partition_point(|change| change.version <= version);
-        Ok(shelf.history.range(first..).cloned().collect())
+        let first = collection.history.partition_point(|change| change.version <= version);
+        Ok(collection.history.range(first..).cloned().collect())
     }
 
     /// Stores or removes an object under a new version, with no checks.
@@ -119,15 +119,23 @@ impl Store {
                 self.serve(resource);
             }
         }
-        if let Some(shelf) = self.shelves.get_mut(kind) {
+        if let Some(collection) = self.shelves.get_mut(kind) {
             let key = (after.namespace().into(), after.name().into());
-            let before =
-                if deleted { shelf.objects.remove(&key) } else { shelf.objects.insert(key, after.clone()) };
-            shelf.history.push_back(Change { version: self.version, before, after: after.clone(), deleted });
-            if shelf.history.len() > HISTORY {
-                shelf.forgotten = shelf.history.pop_front().map_or(0, |change| change.version);
+            let before = if deleted {
+                collection.objects.remove(&key)
+            } else {
+                collection.objects.insert(key, after.clone())
+            };
+            collection.history.push_back(Change {
+                version: self.version,
+                before,
+                after: after.clone(),
+                deleted,
+            });
+            if collection.history.len() > HISTORY {
+                collection.forgotten = collection.history.pop_front().map_or(0, |change| change.version);
             }
-            shelf.changed.send_replace(());
+            collection.changed.send_replace(());
         }
         after
     }

@@ -16,7 +16,7 @@ use super::{
 };
 
 /// The metadata that only the server writes.
-const SERVERS_OWN: [&str; 8] = [
+const SERVER_OWNED: [&str; 8] = [
     "name",
     "namespace",
     "uid",
@@ -66,7 +66,7 @@ impl Store {
             "name": name, "namespace": resource.namespaced.then_some(namespace), "uid": uid,
             "generation": 1, "creationTimestamp": stamp(self.clock.now()),
         });
-        for field in SERVERS_OWN {
+        for field in SERVER_OWNED {
             object["metadata"][field] = given[field].clone();
         }
         object["apiVersion"] = resource.api_version().into();
@@ -100,7 +100,7 @@ impl Store {
             Part::Main if self.resource(kind)?.has_status => new["status"] = old["status"].clone(),
             Part::Main | Part::Both => {}
         }
-        for field in SERVERS_OWN {
+        for field in SERVER_OWNED {
             new["metadata"][field] = old["metadata"][field].clone();
         }
         (new["apiVersion"], new["kind"]) = (old["apiVersion"].clone(), old["kind"].clone());

@@ -24,7 +24,7 @@ use super::{Kubelets, readiness};
 use crate::clock::Clock;
 
 /// How long the cluster gets for a step of setting up, in real time. A busy machine needs much of it.
-const PATIENCE: Duration = Duration::from_secs(60);
+const SETUP_LIMIT: Duration = Duration::from_secs(60);
 
 /// Why a fleet could not be set up or read.
 #[derive(Debug, thiserror::Error)]
@@ -138,7 +138,7 @@ pub async fn eventually<T>(
     what: &str,
     mut ask: impl AsyncFnMut() -> Result<Option<T>, FleetError>,
 ) -> Result<T, FleetError> {
-    let deadline = std::time::Instant::now() + PATIENCE;
+    let deadline = std::time::Instant::now() + SETUP_LIMIT;
     while std::time::Instant::now() < deadline {
         if let Some(answer) = ask().await? {
             return Ok(answer);

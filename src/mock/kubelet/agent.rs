@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use super::{
     Kubelet,
-    pods::{Chore, Key},
+    pods::{Key, Task},
     report,
 };
 use crate::mock::{Os, Write};
@@ -31,13 +31,13 @@ const JITTER: Duration = Duration::from_millis(400);
 const STATUS_LAG: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(1);
 /// How long one round of requests may take, in real time.
-const PATIENCE: Duration = Duration::from_secs(10);
+const ROUND_LIMIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Agent {
     name: String,
     kubelet: Kubelet,
     client: Client,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     /// The boot that it last registered in, and the count of wipes then.
     registered: Option<(Uuid, u32)>,
     next_heartbeat: Timestamp,
@@ -46,12 +46,12 @@ pub(super) struct Agent {
 }
 
 impl Agent {
-    pub(super) fn new(name: &str, kubelet: Kubelet, client: Client, turns: Arc<Semaphore>) -> Self {
+    pub(super) fn new(name: &str, kubelet: Kubelet, client: Client, permits: Arc<Semaphore>) -> Self {
         Self {
             name: name.into(),
             kubelet,
             client,
-            turns,
+            permits,
             registered: None,
             next_heartbeat: Timestamp::MIN,
             starting_until: None,
@@ -61,13 +61,13 @@ impl Agent {
     pub(super) async fn run(mut self) {
         let clock = self.kubelet.machine.clock();
         loop {
-            let mut wake = self.tend_port().unwrap_or(Timestamp::MAX).min(clock.now() + HEARTBEAT);
+            let mut wake = self.update_port().unwrap_or(Timestamp::MAX).min(clock.now() + HEARTBEAT);
             if self.can_work() {
-                let turn = self.turns.clone().acquire_owned().await;
-                wake = match timeout(PATIENCE, self.work()).await {
+                let permit = self.permits.clone().acquire_owned().await;
+                wake = match timeout(ROUND_LIMIT, self.work()).await {
                     Ok(Ok(())) => {
-                        let chore = self.kubelet.shared.lock().pods.next().map(|(due, ..)| due);
-                        let next = self.starting_until.or(chore).unwrap_or(Timestamp::MAX);
+                        let task = self.kubelet.shared.lock().pods.next().map(|(due, ..)| due);
+                        let next = self.starting_until.or(task).unwrap_or(Timestamp::MAX);
                         self.next_heartbeat.min(next).max(clock.now())
                     }
                     failure => {
@@ -76,7 +76,7 @@ impl Agent {
                         clock.now() + RETRY
                     }
                 };
-                drop(turn);
+                drop(permit);
             }
             let wake = self.kubelet.machine.state().next_change().map_or(wake, |change| change.min(wake));
             tokio::select! {
@@ -88,11 +88,11 @@ impl Agent {
 
     /// Makes the port match the machine's state. Returns the time at which the port will begin to refuse, if
     /// that is still to come.
-    fn tend_port(&self) -> Option<Timestamp> {
+    fn update_port(&self) -> Option<Timestamp> {
         let (machine, now) = (self.kubelet.machine.state(), self.kubelet.machine.clock().now());
         let mut state = self.kubelet.shared.lock();
         state.network_up = machine.network_up().is_some_and(|at| at <= now);
-        state.tend_port();
+        state.update_port();
         machine.network_up().filter(|at| *at > now)
     }
 
@@ -120,11 +120,11 @@ impl Agent {
             let next = {
                 let state = self.kubelet.shared.lock();
                 let next = state.pods.next().filter(|(due, ..)| *due <= now);
-                next.map(|(_, pod, chore)| (pod.clone(), chore.clone()))
+                next.map(|(_, pod, task)| (pod.clone(), task.clone()))
             };
-            let Some((pod, chore)) = next.filter(|_| self.can_work()) else { break };
-            self.tend(&pod, &chore).await?;
-            self.kubelet.shared.lock().pods.done(&pod, &chore);
+            let Some((pod, task)) = next.filter(|_| self.can_work()) else { break };
+            self.run_task(&pod, &task).await?;
+            self.kubelet.shared.lock().pods.done(&pod, &task);
         }
         Ok(())
     }
@@ -201,15 +201,15 @@ impl Agent {
         Ok(())
     }
 
-    async fn tend(&self, (namespace, name): &Key, chore: &Chore) -> Result<()> {
+    async fn run_task(&self, (namespace, name): &Key, task: &Task) -> Result<()> {
         let pods = Api::<Pod>::namespaced(self.client.clone(), namespace);
         // The pod may have gone, or have been replaced by another of its name.
         let outdated = [404, 409, 422];
-        match chore {
-            Chore::Report(status) => {
+        match task {
+            Task::Report(status) => {
                 unless(&outdated, pods.patch_status(name, &Default::default(), &Patch::Merge(status)).await)
             }
-            Chore::Finish { uid } => {
+            Task::Finish { uid } => {
                 let this_pod = Preconditions { uid: uid.clone(), resource_version: None };
                 let now = DeleteParams::default().grace_period(0).preconditions(this_pod);
                 unless(&outdated, pods.delete(name, &now).await)

@@ -119,13 +119,13 @@ impl Shared {
     fn change(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.lock();
         change(&mut state);
-        state.tend_port();
+        state.update_port();
         self.wake.notify_one();
     }
 }
 
 impl State {
-    fn tend_port(&mut self) {
+    fn update_port(&mut self) {
         let answer = match self.os {
             _ if self.settings.firewalled => Answer::Silence,
             Os::Running | Os::KubeletStuck => Answer::Accept,
@@ -176,7 +176,7 @@ type ByNode = Arc<Mutex<HashMap<String, Arc<Shared>>>>;
 pub struct Kubelets {
     client: Client,
     by_node: ByNode,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     tasks: JoinSet<()>,
 }
 
@@ -186,7 +186,7 @@ impl Kubelets {
         let (by_node, mut tasks) = (ByNode::default(), JoinSet::new());
         tasks.spawn(watch_pods(client.clone(), by_node.clone()));
         tasks.spawn(watch_nodes(client.clone(), by_node.clone()));
-        Self { client, by_node, turns: Arc::new(Semaphore::new(CONCURRENCY)), tasks }
+        Self { client, by_node, permits: Arc::new(Semaphore::new(CONCURRENCY)), tasks }
     }
 
     /// Starts the kubelet of a Node. Do so before any pod is bound to it.
@@ -209,7 +209,7 @@ impl Kubelets {
         self.by_node.lock().unwrap_or_else(PoisonError::into_inner).insert(name.into(), shared.clone());
 
         let kubelet = Kubelet { machine: machine.clone(), shared };
-        self.tasks.spawn(Agent::new(name, kubelet.clone(), self.client.clone(), self.turns.clone()).run());
+        self.tasks.spawn(Agent::new(name, kubelet.clone(), self.client.clone(), self.permits.clone()).run());
         Ok(kubelet)
     }
 }

@@ -20,7 +20,7 @@ pub(super) type Key = (String, String);
 
 /// What a pod needs of its kubelet.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Chore {
+pub(super) enum Task {
     Report(Value),
     Finish { uid: Option<String> },
 }
@@ -32,7 +32,7 @@ pub(super) struct Pods {
     /// Until this time the mirror pods keep the status that they had in the last boot.
     stale_until: Timestamp,
     mirrors: HashMap<Key, Pod>,
-    chores: HashMap<Key, (Timestamp, Chore)>,
+    tasks: HashMap<Key, (Timestamp, Task)>,
 }
 
 fn key(pod: &Pod) -> Key {
@@ -45,16 +45,16 @@ impl Pods {
         if pod.annotations().contains_key("kubernetes.io/config.mirror") {
             self.mirrors.insert(key.clone(), pod.clone());
         }
-        match self.chore(pod, self.mirrors.contains_key(&key), settings, now) {
-            Some((_, chore)) if self.chores.get(&key).is_some_and(|(_, known)| *known == chore) => {}
-            Some(chore) => drop(self.chores.insert(key, chore)),
-            None => drop(self.chores.remove(&key)),
+        match self.task(pod, self.mirrors.contains_key(&key), settings, now) {
+            Some((_, task)) if self.tasks.get(&key).is_some_and(|(_, known)| *known == task) => {}
+            Some(task) => drop(self.tasks.insert(key, task)),
+            None => drop(self.tasks.remove(&key)),
         }
     }
 
     pub(super) fn forget(&mut self, pod: &Pod) {
         self.mirrors.remove(&key(pod));
-        self.chores.remove(&key(pod));
+        self.tasks.remove(&key(pod));
     }
 
     /// The kubelet has started in a new boot, and its Node is Ready from `ready` on.
@@ -66,33 +66,33 @@ impl Pods {
     }
 
     /// The task that is due first, and when.
-    pub(super) fn next(&self) -> Option<(Timestamp, &Key, &Chore)> {
-        self.chores.iter().map(|(key, (due, chore))| (*due, key, chore)).min_by_key(|(due, ..)| *due)
+    pub(super) fn next(&self) -> Option<(Timestamp, &Key, &Task)> {
+        self.tasks.iter().map(|(key, (due, task))| (*due, key, task)).min_by_key(|(due, ..)| *due)
     }
 
-    pub(super) fn done(&mut self, key: &Key, chore: &Chore) {
-        if self.chores.get(key).is_some_and(|(_, known)| known == chore) {
-            self.chores.remove(key);
+    pub(super) fn done(&mut self, key: &Key, task: &Task) {
+        if self.tasks.get(key).is_some_and(|(_, known)| known == task) {
+            self.tasks.remove(key);
         }
     }
 
     /// What the kubelet must do next for `pod`, if anything, and when.
-    fn chore(
+    fn task(
         &self,
         pod: &Pod,
         is_mirror: bool,
         settings: &KubeletSettings,
         now: Timestamp,
-    ) -> Option<(Timestamp, Chore)> {
+    ) -> Option<(Timestamp, Task)> {
         let status = pod.status.as_ref()?;
         let phase = status.phase.as_deref().unwrap_or_default();
         let finished = matches!(phase, "Succeeded" | "Failed");
         match pod.metadata.deletion_grace_period_seconds {
             Some(0) => return None,
             Some(_) if finished => {
-                return Some((now + settings.unmount_time, Chore::Finish { uid: pod.uid() }));
+                return Some((now + settings.unmount_time, Task::Finish { uid: pod.uid() }));
             }
-            Some(_) => return Some((now + STOP_TIME, Chore::Report(report::stopped_pod(pod)))),
+            Some(_) => return Some((now + STOP_TIME, Task::Report(report::stopped_pod(pod)))),
             None if finished => return None,
             None => {}
         }
@@ -101,7 +101,7 @@ impl Pods {
         let container = format!("fake://{}", self.boot);
         let restarted =
             status.container_statuses.iter().flatten().any(|it| it.container_id.as_ref() != Some(&container));
-        let report = |due, ready| Some((due, Chore::Report(report::running_pod(pod, &container, ready))));
+        let report = |due, ready| Some((due, Task::Report(report::running_pod(pod, &container, ready))));
         match phase {
             "Running" if is_mirror && restarted => report(self.stale_until, false),
             "Running" if shown == ready => None,

@@ -23,7 +23,7 @@ pub(super) struct Port {
     address: SocketAddr,
     answer: Answer,
     /// Our own connections, which fill the queue.
-    plugs: Vec<Socket>,
+    fillers: Vec<Socket>,
 }
 
 impl Port {
@@ -38,7 +38,12 @@ impl Port {
             match listener.bind(&address.into()) {
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
                 bound => {
-                    return bound.map(|()| Self { listener, address, answer: Answer::Refuse, plugs: vec![] });
+                    return bound.map(|()| Self {
+                        listener,
+                        address,
+                        answer: Answer::Refuse,
+                        fillers: vec![],
+                    });
                 }
             }
         }
@@ -53,22 +58,22 @@ impl Port {
         match answer {
             Answer::Accept => {
                 self.listener.listen(1024)?;
-                self.plugs.clear();
+                self.fillers.clear();
                 while self.listener.accept().is_ok() {}
             }
             _ if answer == self.answer => {}
             Answer::Refuse => {
-                self.plugs.clear();
+                self.fillers.clear();
                 self.listener.shutdown(Shutdown::Read)?;
             }
             Answer::Silence => {
                 // A queue of one holds two on Linux.
                 self.listener.listen(1)?;
                 for _ in 0..2 {
-                    let plug = socket()?;
+                    let filler = socket()?;
                     // This reports "in progress", though on loopback the handshake is over.
-                    plug.connect(&self.address.into()).ok();
-                    self.plugs.push(plug);
+                    filler.connect(&self.address.into()).ok();
+                    self.fillers.push(filler);
                 }
             }
         }

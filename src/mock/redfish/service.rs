@@ -124,7 +124,7 @@ impl Service {
     }
 
     pub(super) fn answer(&mut self, call: &Call) -> Outcome {
-        if let Some(outcome) = self.turn_away(call) {
+        if let Some(outcome) = self.reject_early(call) {
             return outcome;
         }
         let (method, path) = (&call.head.method, call.head.uri.path().trim_end_matches('/'));
@@ -155,7 +155,7 @@ impl Service {
     }
 
     /// What the web server says before Redfish sees the request.
-    fn turn_away(&self, call: &Call) -> Option<Outcome> {
+    fn reject_early(&self, call: &Call) -> Option<Outcome> {
         let (uri, host) = (&call.head.uri, call.header("host").unwrap_or_default());
         let by_name = !host.starts_with("127.");
         Some(match () {

@@ -64,12 +64,12 @@ async fn connect(mut stream: TcpStream, tls: Option<TlsAcceptor>, service: Share
     };
     delay(clock, latency).await;
     match tls {
-        Some(tls) => converse(tls.accept(stream).await?, service).await,
-        None => converse(stream, service).await,
+        Some(tls) => serve_http(tls.accept(stream).await?, service).await,
+        None => serve_http(stream, service).await,
     }
 }
 
-async fn converse(
+async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     service: Shared,
 ) -> io::Result<()> {
