@@ -10,14 +10,14 @@ use kube::{
 };
 
 use super::{Cluster, Error, Kind, call, objects::split};
-use crate::model::Milestone;
+use crate::model::{Milestone, names};
 
 /// The API server refuses a longer note.
 const NOTE_BYTES: usize = 1024;
 
 /// `kubectl describe` leaves these Events in the order of their names, so the time comes first.
 fn event_name(about: &str, time: jiff::Timestamp) -> String {
-    let stem = about[..about.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+    let stem = names::stem(about);
     format!("{stem}.{:016x}{:08x}", time.as_nanosecond(), uuid::Uuid::new_v4().as_fields().0)
 }
 

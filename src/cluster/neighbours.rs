@@ -3,12 +3,13 @@
 use std::fmt::Debug;
 
 use futures::future::try_join_all;
-use kube::{Api, api::ApiResource, core::GroupVersionKind};
+use kube::{api::ApiResource, core::GroupVersionKind};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
     Cluster, Error, Kind, call, found,
+    objects::split,
     wire::{Skipped, Wire, meta},
 };
 use crate::model::{BmcSpec, Meta, Metal3Hold, Metal3Mode, names};
@@ -88,14 +89,10 @@ impl Cluster {
         (group, versions, kind): (&str, &[&str], &str),
         path: &str,
     ) -> Result<Option<(Meta, Spec)>, Error> {
+        let (namespace, name) = split(path);
         for version in versions {
             let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-            let (api, name): (Api<Wire<Spec, Skipped>>, _) = match path.split_once('/') {
-                Some((namespace, name)) => {
-                    (Api::namespaced_with(self.client.clone(), namespace, &resource), name)
-                }
-                None => (Api::all_with(self.client.clone(), &resource), path),
-            };
+            let api = self.api_of::<Spec, Skipped>(&resource, namespace);
             if let Some(wire) = found(call(|| format!("read the {kind} {path}"), api.get(name)).await)? {
                 let is_read = |key: &str| [HETZNER_HOST, GUARD_REVISION.0].contains(&key);
                 return Ok(Some((meta(wire.metadata, is_read), wire.spec)));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::{Stream, StreamExt};
 use kube::{
     Api,
-    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{ApiResource, DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
     core::Request,
     runtime::watcher,
 };
@@ -60,9 +60,17 @@ pub(super) async fn pages<W: kube::Resource + Clone + std::fmt::Debug + Deserial
 
 impl Cluster {
     fn api<K: Kind>(&self, namespace: Option<&str>) -> Api<WireOf<K>> {
+        self.api_of(&K::resource(), namespace)
+    }
+
+    pub(super) fn api_of<Spec, Status>(
+        &self,
+        resource: &ApiResource,
+        namespace: Option<&str>,
+    ) -> Api<Wire<Spec, Status>> {
         match namespace {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &K::resource()),
-            None => Api::all_with(self.client.clone(), &K::resource()),
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, resource),
+            None => Api::all_with(self.client.clone(), resource),
         }
     }
 

@@ -16,8 +16,9 @@ const READ_LIMIT: Duration = Duration::from_secs(10);
 /// A webhook that hangs holds a write for up to 30 s, and may then let it pass. If we gave up sooner, no
 /// write would ever succeed. The API server itself gives up after 34 s.
 const WRITE_LIMIT: Duration = Duration::from_secs(35);
-/// The pause before a retry doubles from the first of these to the second, unless the server names one.
-const PAUSE: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(2)];
+/// The pause before a retry doubles each time, unless the server asks for a longer one.
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 tokio::task_local! {
     static DEADLINE: Instant;
@@ -66,7 +67,7 @@ impl Retries {
         let limit = if reads { LONGER_READ_LIMIT.try_get().unwrap_or(READ_LIMIT) } else { WRITE_LIMIT };
         let last = Instant::now() + self.within;
         let last = DEADLINE.try_get().map_or(last, |deadline| deadline.min(last));
-        let mut pause = PAUSE[0];
+        let mut pause = FIRST_PAUSE;
         loop {
             let sent = timeout(limit, client.send(Request::from_parts(head.clone(), body.clone().into())));
             let (result, wait) = match sent.await.map_err(|_| "the API server did not answer")? {
@@ -90,7 +91,7 @@ impl Retries {
             if Instant::now() >= last || !(reads || (self.may_write)()) {
                 return result;
             }
-            pause = PAUSE[1].min(pause * 2);
+            pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
 }

@@ -75,8 +75,12 @@ pub fn is_read_on_nodes(key: &str) -> bool {
         || AUTONOMY_FOREVER.contains(&key)
 }
 
+/// An object's name, cut short so that a suffix can follow it in another object's name.
+pub(crate) fn stem(name: &str) -> &str {
+    name[..name.floor_char_boundary(200)].trim_end_matches(['.', '-'])
+}
+
 /// The name of an action: its host's, cut short if need be, then what it does and a suffix.
 pub fn action(host: &str, does: &str, suffix: &str) -> String {
-    let stem = host[..host.floor_char_boundary(200)].trim_end_matches(['.', '-']);
-    format!("{stem}-{}-{suffix}", does.to_lowercase())
+    format!("{}-{}-{suffix}", stem(host), does.to_lowercase())
 }

@@ -71,6 +71,11 @@ impl Need {
     pub(super) fn can_wait(self) -> bool {
         self <= Self::Enrol
     }
+
+    /// How long such a request waits after Robot has said that the quota is spent.
+    pub(super) fn pause_after_refusal(self) -> Duration {
+        Duration::from_secs(if self.can_wait() { 600 } else { 60 })
+    }
 }
 
 /// The requests of the last hour, oldest first.
@@ -144,8 +149,9 @@ impl Quotas {
     ) -> Result<(), Duration> {
         let allowance = self.allowance(meter);
         let limit = allowance.limit;
-        let pause = Duration::from_secs(if need.can_wait() { 600 } else { 60 });
-        fail_if_waiting(allowance.refused.map_or(Duration::ZERO, |at| until(at + pause, now)))?;
+        fail_if_waiting(
+            allowance.refused.map_or(Duration::ZERO, |at| until(at + need.pause_after_refusal(), now)),
+        )?;
         match need {
             Need::Routine => self.take_turn(server, now)?,
             Need::Enrol => self.enrol(server, now)?,

@@ -172,8 +172,7 @@ impl Service {
         let refusal = Refusal::new(status.as_u16(), &body.ok().flatten().unwrap_or_default());
         if refusal.is_quota() {
             lock(&account.quotas).refused(meter, refusal.hourly_limit, self.clock.now());
-            let wait = Duration::from_secs(if need.can_wait() { 600 } else { 60 });
-            return Err(no_quota(wait, refusal.fault().message));
+            return Err(no_quota(need.pause_after_refusal(), refusal.fault().message));
         }
         Ok(Err(refusal))
     }

@@ -33,9 +33,10 @@ use super::dial::Dialer;
 /// in case the server is only slow.
 const PAUSES: [u64; 14] = [250, 250, 250, 250, 500, 500, 500, 500, 1000, 1000, 1000, 1000, 1000, 1500];
 const MAX_FAILURES: usize = 4;
-/// How much of one answer, and of all together, may wait to be read. Several watches that nobody
-/// reads must not hold up the other answers.
-const WINDOWS: [u32; 2] = [1 << 20, 16 << 20];
+/// How many bytes of one answer may wait to be read.
+const STREAM_WINDOW: u32 = 1 << 20;
+/// The same for all answers together. If a few unread watches could fill this, they would block all other answers.
+const CONNECTION_WINDOW: u32 = 16 * STREAM_WINDOW;
 
 pub(super) type Chunks = BoxStream<'static, Result<Bytes, BoxError>>;
 
@@ -46,7 +47,7 @@ pub(super) enum Sender {
 
 /// Makes the server answer, to show that a connection is alive.
 pub(super) enum Pinger {
-    Http1(Sender, Box<Request<Bytes>>),
+    Http1(Sender),
     Http2(h2::PingPong),
 }
 
@@ -92,7 +93,7 @@ impl Connection {
         });
         if is_http2 {
             let mut builder = h2::client::Builder::new();
-            builder.initial_window_size(WINDOWS[0]).initial_connection_window_size(WINDOWS[1]);
+            builder.initial_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
             let (sender, mut connection) = builder.enable_push(false).handshake(stream).await?;
             let pinger = connection.ping_pong().map(Pinger::Http2);
             drive(connection, dead);
@@ -180,9 +181,10 @@ async fn next_chunk(mut body: h2::RecvStream) -> Result<Option<(Bytes, h2::RecvS
 }
 
 impl Pinger {
-    pub(super) async fn ping(&mut self) -> Result<(), BoxError> {
+    /// `request` is what HTTP/1.1 sends in place of a ping.
+    pub(super) async fn ping(&mut self, request: Request<Bytes>) -> Result<(), BoxError> {
         match self {
-            Self::Http1(sender, request) => sender.exchange((**request).clone()).await,
+            Self::Http1(sender) => sender.exchange(request).await,
             Self::Http2(pings) => Ok(pings.ping(h2::Ping::opaque()).await.map(drop)?),
         }
     }

@@ -139,8 +139,7 @@ impl Pool {
                     self.state().connections.push(Pooled { sender, users, used: Instant::now() });
                 }
                 _ if !std::mem::replace(&mut self.state().has_ping_connection, true) => {
-                    let pinger = Pinger::Http1(sender, Box::new(self.ping_request()?));
-                    tokio::spawn(keep_checking(Arc::downgrade(self), pinger, received, dead));
+                    tokio::spawn(keep_checking(Arc::downgrade(self), Pinger::Http1(sender), received, dead));
                     opening = None;
                     continue;
                 }
@@ -198,9 +197,9 @@ impl Pool {
         let Connection { sender, pinger, .. } = self.open(&closed).await?;
         let mut pinger = match pinger {
             Some(pinger) => pinger,
-            None => Pinger::Http1(sender, Box::new(self.ping_request()?)),
+            None => Pinger::Http1(sender),
         };
-        tokio::time::timeout(FIRST_PING_LIMIT, pinger.ping()).await?
+        tokio::time::timeout(FIRST_PING_LIMIT, pinger.ping(self.ping_request()?)).await?
     }
 }
 
@@ -235,13 +234,11 @@ async fn keep_checking(
     loop {
         sleep(PING_EVERY).await;
         let Some(pool) = pool.upgrade().filter(|_| !dead.is_cancelled()) else { return };
-        if let (Pinger::Http1(_, request), Ok(latest)) = (&mut pinger, pool.ping_request()) {
-            **request = latest;
-        }
-        let is_http1 = matches!(pinger, Pinger::Http1(..));
+        let Ok(request) = pool.ping_request() else { return };
+        let is_http1 = matches!(pinger, Pinger::Http1(_));
         tokio::select! {
             biased;
-            answer = pinger.ping() => if answer.is_err() {
+            answer = pinger.ping(request) => if answer.is_err() {
                 // The connection was closed. Over HTTP/1.1, the next new connection becomes the one for
                 // pings.
                 pool.state().has_ping_connection &= !is_http1 || dead.is_cancelled();

@@ -12,9 +12,7 @@ use std::{
 
 use axum::body::{Body, Bytes};
 use futures::{StreamExt, stream};
-use hyper::{
-    Method, Request, Response, Version, body::Incoming, header, server::conn::http1, service::service_fn,
-};
+use hyper::{Request, Response, Version, body::Incoming, header, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
@@ -28,7 +26,7 @@ use super::{
     lock,
     service::{Answer, Call, Outcome, Service},
 };
-use crate::mock::delay;
+use crate::mock::{delay, serve_slowly};
 
 type Shared = Arc<Mutex<Service>>;
 
@@ -100,8 +98,6 @@ async fn respond(request: Request<Incoming>, service: Shared, reused: bool) -> i
     }
 }
 
-/// Serves a request in the way that is worst for the client: a read is answered with what was true
-/// at the start of its delay, and a write is carried out at the end.
 async fn work(call: Call, service: Shared) -> Outcome {
     let queue =
         Some(lock(&service)).filter(|service| service.has(OneAtATime)).map(|service| service.queue.clone());
@@ -109,12 +105,11 @@ async fn work(call: Call, service: Shared) -> Outcome {
         Some(queue) => Some(queue.lock().await),
         None => None,
     };
-    let (clock, latency, read) = {
-        let mut service = lock(&service);
-        (service.clock, service.latency, (call.head.method == Method::GET).then(|| service.answer(&call)))
+    let (clock, latency) = {
+        let service = lock(&service);
+        (service.clock, service.latency)
     };
-    delay(clock, latency).await;
-    read.unwrap_or_else(|| lock(&service).answer(&call))
+    serve_slowly(clock, latency, &call.head.method, || lock(&service).answer(&call)).await
 }
 
 fn encode(answer: Answer, service: &Service) -> Result<Response<Body>, hyper::http::Error> {

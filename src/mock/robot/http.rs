@@ -18,7 +18,7 @@ use futures::stream;
 use serde_json::json;
 
 use super::{RobotFault, RobotQuota, RobotState, endpoints};
-use crate::mock::delay;
+use crate::mock::serve_slowly;
 
 const BLOCK: Duration = Duration::from_secs(600);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -37,9 +37,7 @@ pub(super) async fn handle(
         let serve = || answer(&mut lock(), &method, &path, &headers, &body);
         let latency = path.get(1).and_then(|number| lock().latencies.get(&number.parse().ok()?).copied());
         let clock = lock().clock;
-        let read = (method == Method::GET).then(serve);
-        delay(clock, latency.unwrap_or_default()).await;
-        read.unwrap_or_else(serve)
+        serve_slowly(clock, latency.unwrap_or_default(), &method, serve).await
     });
     match work.await {
         Ok(Some(response)) => response,
