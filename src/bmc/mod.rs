@@ -81,7 +81,7 @@ impl Connector {
 
     /// Each hourly Robot quota, and the share of it that is spent on the account that has spent most.
     /// It is empty if no host uses Robot.
-    pub fn robot_quotas(&self) -> Vec<(String, f64)> {
+    pub(crate) fn robot_quotas(&self) -> Vec<(String, f64)> {
         self.shared.robot.quotas()
     }
 

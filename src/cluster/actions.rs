@@ -8,7 +8,7 @@ use crate::model::{Action, names};
 
 /// A filter on actions.
 #[derive(Clone, Copy)]
-pub enum Actions<'a> {
+pub(crate) enum Actions<'a> {
     All,
     /// Those of this host.
     Of(&'a str),
@@ -35,12 +35,12 @@ impl Actions<'_> {
 impl Cluster {
     /// Lists actions. With an older etcd the API server reads every action to filter them, unless it may use
     /// its cache.
-    pub async fn actions(&self, which: Actions<'_>) -> Result<Vec<Action>, Error> {
+    pub(crate) async fn actions(&self, which: Actions<'_>) -> Result<Vec<Action>, Error> {
         self.list_at_once(if self.may_use_cache { which.params().match_any() } else { which.params() }).await
     }
 
     /// Lists actions, and then watches them as [`Self::watch`] does.
-    pub fn watch_actions(
+    pub(crate) fn watch_actions(
         &self,
         which: Actions<'_>,
     ) -> impl Stream<Item = Result<Watched<Action>, Error>> + Send + use<> {

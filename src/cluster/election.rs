@@ -16,7 +16,7 @@ use crate::model::{LEADER_LEASE_SECONDS, LeaderLease, elapsed, names, printable}
 
 /// A Lease that was last renewed longer ago than this has no leader. A leader renews every few seconds; the
 /// rest allows for a wrong clock on the reader's machine.
-pub const LEADER_SILENCE: Duration = Duration::from_secs(60);
+pub(crate) const LEADER_SILENCE: Duration = Duration::from_secs(60);
 const LEAVING: &str = "powerhand.io/leaving-node";
 const SUCCESSOR: &str = "powerhand.io/successor";
 const WARNING: &str = "powerhand.io/warning";
@@ -45,19 +45,19 @@ impl LeaderLease {
 
 impl Cluster {
     /// Reads the leader's Lease.
-    pub async fn leader_lease(&self, namespace: &str) -> Result<LeaderLease, Error> {
+    pub(crate) async fn leader_lease(&self, namespace: &str) -> Result<LeaderLease, Error> {
         let api = Api::<Lease>::namespaced(self.client.clone(), namespace);
         let lease = found(call(|| "read the leader's Lease".into(), api.get(names::LEADER_LEASE)).await)?;
         Ok(lease.map(Into::into).unwrap_or_default())
     }
 
     /// Whether a controller leads, in whichever namespace it is installed.
-    pub async fn has_leader(&self) -> Result<bool, Error> {
+    pub(crate) async fn has_leader(&self) -> Result<bool, Error> {
         Ok(self.held_lease().await?.is_some())
     }
 
     /// The warning that the leader puts on its Lease when it cannot write a status.
-    pub async fn leader_warning(&self) -> Result<Option<String>, Error> {
+    pub(crate) async fn leader_warning(&self) -> Result<Option<String>, Error> {
         Ok(self.held_lease().await?.and_then(|lease| lease.warning).map(|text| printable(&text, 1000)))
     }
 
@@ -74,7 +74,7 @@ impl Cluster {
     }
 
     /// Writes the leader's Lease, if it is still at its version.
-    pub async fn write_leader_lease(
+    pub(crate) async fn write_leader_lease(
         &self,
         namespace: &str,
         lease: LeaderLease,

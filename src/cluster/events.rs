@@ -24,7 +24,7 @@ fn event_name(about: &str, time: jiff::Timestamp) -> String {
 impl Cluster {
     /// Publishes an Event about an object. kube's recorder is not used, since it
     /// keeps the first text of two Events with the same reason.
-    pub async fn publish<K: Kind>(
+    pub(crate) async fn publish<K: Kind>(
         &self,
         name: &str,
         uid: &str,

@@ -21,16 +21,14 @@ mod wire;
 
 use std::time::Duration;
 
-pub use actions::Actions;
-pub use election::LEADER_SILENCE;
-pub use kinds::Kind;
-pub use neighbours::{GuardFault, Machine, Metal3Host, Metal3Spec};
-pub use objects::Watched;
-pub use retry::no_later_than;
-pub use secrets::{Secret, SecretData};
-pub use survey::{CloudController, Fetched, HealthCheck, ListedMachine, Survey};
-pub use transport::client;
-
+pub(crate) use self::{
+    actions::Actions,
+    election::LEADER_SILENCE,
+    neighbours::{GuardFault, Metal3Host},
+    secrets::Secret,
+    survey::{CloudController, Fetched, HealthCheck, ListedMachine, Survey},
+};
+pub use self::{kinds::Kind, objects::Watched, retry::no_later_than, transport::client};
 use self::{
     retry::{Retries, with_read_limit},
     status::KeptFields,
@@ -70,17 +68,17 @@ impl Error {
     }
 
     /// The object is not there.
-    pub fn is_not_found(&self) -> bool {
+    pub(crate) fn is_not_found(&self) -> bool {
         self.code == Some(404)
     }
 
     /// The caller is not known, or has no right to this.
-    pub fn is_refusal(&self) -> bool {
+    pub(crate) fn is_refusal(&self) -> bool {
         matches!(self.code, Some(401 | 403))
     }
 
     /// The object is not the one, or the version, that was expected.
-    pub fn is_conflict(&self) -> bool {
+    pub(crate) fn is_conflict(&self) -> bool {
         self.code == Some(409)
     }
 }
@@ -107,7 +105,7 @@ async fn call_within<T>(
 }
 
 /// Turns "not found" into `None`.
-pub fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+pub(crate) fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
         Err(error) if error.is_not_found() => Ok(None),
         result => result.map(Some),
@@ -139,7 +137,7 @@ impl Cluster {
 
     /// The same cluster, for output that people read. Long lists come in one piece from the API server's
     /// cache. That is twice as fast as pages from an older etcd, and may be a moment behind.
-    pub fn for_show(&self) -> Self {
+    pub(crate) fn for_show(&self) -> Self {
         Self { may_use_cache: true, ..self.clone() }
     }
 }

@@ -41,7 +41,7 @@ const GUARD_REVISION: (&str, u32) = ("powerhand.io/guard-revision", 2);
 
 /// A Metal3 host.
 #[derive(Clone, Debug)]
-pub struct Metal3Host {
+pub(crate) struct Metal3Host {
     pub meta: Meta,
     /// Its BMC. The Secret is in the Metal3 host's namespace.
     pub bmc: Option<BmcSpec>,
@@ -49,7 +49,7 @@ pub struct Metal3Host {
 
 /// What we read of a Metal3 host's spec.
 #[derive(Clone, Debug, Default, Deserialize)]
-pub struct Metal3Spec {
+pub(crate) struct Metal3Spec {
     bmc: Option<BmcSpec>,
 }
 
@@ -67,7 +67,7 @@ impl Kind for Metal3Host {
 }
 
 /// A Cluster API Machine.
-pub struct Machine {
+pub(crate) struct Machine {
     pub meta: Meta,
     /// Its HetznerBareMetalMachine as `namespace/name`, if it has one.
     pub hetzner_machine: Option<String>,
@@ -75,7 +75,7 @@ pub struct Machine {
 
 /// What is wrong with the guard in a cluster.
 #[derive(Debug, PartialEq, Eq)]
-pub enum GuardFault {
+pub(crate) enum GuardFault {
     /// No part of it is installed.
     Absent,
     /// These parts, each as `kind/name`, are missing, outdated or do not deny.
@@ -102,7 +102,7 @@ impl Cluster {
     }
 
     /// What is wrong with the guard, if anything.
-    pub async fn guard_fault(&self) -> Result<Option<GuardFault>, Error> {
+    pub(crate) async fn guard_fault(&self) -> Result<Option<GuardFault>, Error> {
         let read = |(kind, name)| {
             self.foreign_object::<Value>(("admissionregistration.k8s.io", &["v1"], kind), name)
         };
@@ -126,12 +126,12 @@ impl Cluster {
     }
 
     /// Whether the whole guard is in force.
-    pub async fn has_guard(&self) -> Result<bool, Error> {
+    pub(crate) async fn has_guard(&self) -> Result<bool, Error> {
         Ok(self.guard_fault().await?.is_none())
     }
 
     /// The Machine `namespace/name`, if it is in this cluster.
-    pub async fn machine(&self, path: &str) -> Result<Option<Machine>, Error> {
+    pub(crate) async fn machine(&self, path: &str) -> Result<Option<Machine>, Error> {
         let machine = self.foreign_object::<Value>((CLUSTER_API, BETAS, "Machine"), path).await?;
         Ok(machine.map(|(meta, spec)| {
             let (namespace, provider) =
@@ -142,7 +142,7 @@ impl Cluster {
     }
 
     /// The HetznerBareMetalHost that the HetznerBareMetalMachine `namespace/name` runs on.
-    pub async fn hetzner_host(&self, machine: &str) -> Result<Option<Meta>, Error> {
+    pub(crate) async fn hetzner_host(&self, machine: &str) -> Result<Option<Meta>, Error> {
         let machine =
             self.foreign_object::<Skipped>((PROVIDERS, BETAS, "HetznerBareMetalMachine"), machine).await?;
         let Some(path) = machine.as_ref().and_then(|(meta, _)| meta.annotations.get(HETZNER_HOST)) else {
@@ -154,7 +154,7 @@ impl Cluster {
 
     /// Writes our annotation on a Metal3 host. Only metadata is patched: a spec that lost its
     /// image would wipe the machine.
-    pub async fn hold_metal3(&self, hold: &Metal3Hold) -> Result<(), Error> {
+    pub(crate) async fn hold_metal3(&self, hold: &Metal3Hold) -> Result<(), Error> {
         let value = match hold.wanted {
             Metal3Mode::Soft => Some(r#"{"mode":"soft"}"#),
             Metal3Mode::Hard => Some(r#"{"mode":"hard"}"#),

@@ -140,7 +140,7 @@ impl Cluster {
     /// Writes a Node's taints, its cordon and our annotations, if the Node is still at the version that we
     /// saw. Kubernetes replaces the taints as one list, so without that check we could erase somebody else's
     /// new taint.
-    pub async fn mark(&self, node: &Node) -> Result<Node, Error> {
+    pub(crate) async fn mark(&self, node: &Node) -> Result<Node, Error> {
         let keys = names::KEEP_NODE.into_iter().chain([names::MARKS]);
         let annotations: serde_json::Map<_, _> =
             keys.map(|key| (key.to_owned(), json!(node.meta.annotations.get(key)))).collect();

@@ -172,7 +172,7 @@ impl Cluster {
     }
 
     /// Replaces an object's finalizers, if it is still at `version`.
-    pub async fn set_finalizers<K: Kind>(
+    pub(crate) async fn set_finalizers<K: Kind>(
         &self,
         path: &str,
         version: u64,
@@ -182,7 +182,7 @@ impl Cluster {
     }
 
     /// Replaces an object's status, if it is still at `version`.
-    pub async fn write_status<K: Kind>(
+    pub(crate) async fn write_status<K: Kind>(
         &self,
         path: &str,
         version: u64,
@@ -203,7 +203,7 @@ impl Cluster {
     }
 
     /// Deletes the object with this UID, and not another of its name.
-    pub async fn delete<K: Kind>(&self, path: &str, uid: &str) -> Result<(), Error> {
+    pub(crate) async fn delete<K: Kind>(&self, path: &str, uid: &str) -> Result<(), Error> {
         let (namespace, name) = split(path);
         let preconditions = Some(Preconditions { uid: Some(uid.into()), resource_version: None });
         let params = DeleteParams { preconditions, ..DeleteParams::default() };
@@ -211,7 +211,7 @@ impl Cluster {
     }
 
     /// Makes an action.
-    pub async fn create_action(
+    pub(crate) async fn create_action(
         &self,
         name: &str,
         labels: &StringMap,

@@ -101,7 +101,7 @@ fn unless_gone<T>(result: Result<T, Error>) -> Result<(), Error> {
 
 impl Cluster {
     /// The pods bound to a node.
-    pub async fn pods_on(&self, node: &str) -> Result<Vec<Pod>, Error> {
+    pub(crate) async fn pods_on(&self, node: &str) -> Result<Vec<Pod>, Error> {
         let (api, params) = (
             Api::<core::Pod>::all(self.client.clone()),
             ListParams::default().fields(&format!("spec.nodeName={node}")),
@@ -118,7 +118,7 @@ impl Cluster {
 
     /// Marks a pod as failed through no fault of its own, by UID, as Kubernetes does for a lost node.
     /// A Job's `podFailurePolicy` waits for that phase, and reads that condition.
-    pub async fn mark_disrupted(&self, pod: &Pod) -> Result<(), Error> {
+    pub(crate) async fn mark_disrupted(&self, pod: &Pod) -> Result<(), Error> {
         if pod.finished {
             return Ok(());
         }
@@ -139,7 +139,7 @@ impl Cluster {
     ///
     /// A kubelet never restarts a pod that `has_ended`. Deleting such a pod is safe even if the node is back
     /// by then, so the call may take longer.
-    pub async fn release(&self, pod: &Pod, has_ended: bool) -> Result<(), Error> {
+    pub(crate) async fn release(&self, pod: &Pod, has_ended: bool) -> Result<(), Error> {
         let api = Api::<core::Pod>::namespaced(self.client.clone(), &pod.namespace);
         let preconditions = kube::api::Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
         let params = kube::api::DeleteParams::default().grace_period(0).preconditions(preconditions);
@@ -150,7 +150,7 @@ impl Cluster {
 
     /// Evicts a pod by UID, or with `dry_run` only asks whether it could. Returns the reason if a disruption
     /// budget or anything else refuses.
-    pub async fn evict(&self, pod: &Pod, dry_run: bool) -> Result<Option<String>, Error> {
+    pub(crate) async fn evict(&self, pod: &Pod, dry_run: bool) -> Result<Option<String>, Error> {
         let api = Api::<core::Pod>::namespaced(self.client.clone(), &pod.namespace);
         let eviction = json!({
             "apiVersion": "policy/v1",

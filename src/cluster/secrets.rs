@@ -14,7 +14,7 @@ use super::{
 use crate::model::{Credentials, Meta, only_line};
 
 #[derive(Clone, Debug)]
-pub struct Secret {
+pub(crate) struct Secret {
     pub meta: Meta,
     /// Its login, or which key it lacks.
     pub credentials: Result<Credentials, String>,
@@ -23,7 +23,7 @@ pub struct Secret {
 /// The keys of a Secret that we read.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct SecretData {
+pub(crate) struct SecretData {
     username: Option<ByteString>,
     password: Option<ByteString>,
     alternate_password: Option<ByteString>,

@@ -74,7 +74,7 @@ impl Volume {
 
 impl Cluster {
     /// The volumes that a reinstall of `node` may lose, in order of name.
-    pub async fn local_volumes(&self, node: &Node) -> Result<Vec<String>, Error> {
+    pub(crate) async fn local_volumes(&self, node: &Node) -> Result<Vec<String>, Error> {
         let volumes = self.list::<Volume>().await?.into_iter();
         let mut local: Vec<String> =
             volumes.filter(|volume| volume.is_local_to(node)).map(|volume| volume.label).collect();

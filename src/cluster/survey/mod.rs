@@ -18,7 +18,7 @@ use kube::{
 };
 use serde_json::Value;
 
-pub use self::neighbours::{CloudController, HealthCheck, ListedMachine};
+pub(crate) use self::neighbours::{CloudController, HealthCheck, ListedMachine};
 use super::{Cluster, Error, GuardFault, call, found, objects::pages};
 use crate::{
     api,
@@ -33,10 +33,10 @@ const SHIPPED_RBAC: &str = include_str!("../../../deploy/base/controller-rbac.ya
 const PODS_IN_PAGE: u32 = 5000;
 
 /// The result of a read that the user may have no right to make.
-pub type Fetched<T> = Result<T, Error>;
+pub(crate) type Fetched<T> = Result<T, Error>;
 
 /// The state of an install.
-pub struct Survey {
+pub(crate) struct Survey {
     /// Our CRDs that are not installed. If there are any, `hosts`, `policies` and `nodes` are empty.
     pub missing_crds: Vec<String>,
     pub hosts: Vec<Host>,
@@ -72,7 +72,7 @@ pub struct Survey {
 
 impl Cluster {
     /// Reads the state of the install in `namespace`.
-    pub async fn survey(&self, namespace: &str) -> Result<Survey, Error> {
+    pub(crate) async fn survey(&self, namespace: &str) -> Result<Survey, Error> {
         let missing_crds = self.missing_crds().await?;
         let fleet = async {
             if missing_crds.is_empty() {

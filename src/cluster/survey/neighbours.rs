@@ -27,7 +27,7 @@ const CONDITION_LISTS: [&str; 3] =
     ["/status/conditions", "/status/deprecated/v1beta1/conditions", "/status/v1beta2/conditions"];
 
 /// A NodeHealthCheck or MachineHealthCheck.
-pub struct HealthCheck {
+pub(crate) struct HealthCheck {
     /// Its name, or `namespace/name`.
     pub name: String,
     /// The Nodes or Machines that it watches.
@@ -37,7 +37,7 @@ pub struct HealthCheck {
 }
 
 /// A Cluster API Machine.
-pub struct ListedMachine {
+pub(crate) struct ListedMachine {
     pub meta: Meta,
     /// The API version in which it was read.
     pub version: String,
@@ -48,7 +48,7 @@ pub struct ListedMachine {
 }
 
 /// A workload that runs Hetzner's cloud controller with Robot support.
-pub struct CloudController {
+pub(crate) struct CloudController {
     /// Deployment or DaemonSet.
     pub kind: &'static str,
     /// Its `namespace/name`.
