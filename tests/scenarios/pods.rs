@@ -151,6 +151,11 @@ impl World {
         link.follow(move |call| if hangs(call.uri) { Fate::Stalled } else { Fate::Delivered });
     }
 
+    fn assert_none_has_timed_out(&self) {
+        let given_up = self.controller.as_ref().unwrap().link.given_up();
+        assert_eq!(given_up, 0, "it moved only after stalled requests had timed out");
+    }
+
     /// How many pods of this name there have been.
     fn incarnations(&self, name: &str) -> usize {
         let pods = self.witness.history::<Pod>().into_iter().filter(|(_, pod)| pod.name_any() == name);
@@ -316,7 +321,7 @@ async fn pods_whose_deletion_hangs_starve_no_other(world: &mut World) {
     world.machine("node-1").lose_power();
 
     world.until_moved("web", "node-1").await;
-    assert!(!world.output.text().contains("did not answer"), "it moved only after the others had timed out");
+    world.assert_none_has_timed_out();
 }
 
 async fn pods_whose_eviction_hangs_starve_no_other(world: &mut World) {
@@ -327,8 +332,7 @@ async fn pods_whose_eviction_hangs_starve_no_other(world: &mut World) {
 
     world.until_moved("web", "node-1").await;
     assert_eq!(world.witness.all::<Pod>().len(), 41);
-    let timed_out = world.host("node-1").waiting.iter().any(|wait| wait.reason == Reason::PodBlocked);
-    assert!(!timed_out, "it moved only after the others had timed out");
+    world.assert_none_has_timed_out();
 }
 
 async fn a_pod_whose_status_cannot_be_written_is_deleted_all_the_same(world: &mut World) {
@@ -346,7 +350,7 @@ async fn a_pod_whose_status_cannot_be_written_is_deleted_all_the_same(world: &mu
 
     world.until_moved("lost", "node-1").await;
     world.until_moved("stalled", "node-1").await;
-    assert!(!world.output.text().contains("did not answer"), "it moved only after the write had timed out");
+    world.assert_none_has_timed_out();
 }
 
 async fn a_list_of_pods_that_hangs_is_answered_from_the_cache(world: &mut World) {

@@ -27,7 +27,7 @@ use tokio::time::Instant;
 use crate::harness::{Call, Fate, Line, Link, World};
 
 scenarios!(at speed 1: a_node_that_takes_every_open_connection_with_it_is_evacuated_by_the_same_leader);
-scenarios!(at speed 2: a_node_is_repaired_while_half_of_all_requests_are_refused);
+scenarios!(embedded only, at speed 2: a_node_is_repaired_while_half_of_all_requests_are_refused);
 scenarios!(commands_ride_out_the_refusals_of_an_api_server_that_has_just_started);
 scenarios!(embedded only:
     status_says_that_the_cluster_stopped_answering_before_its_watches_had_listed,

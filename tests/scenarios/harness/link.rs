@@ -1,7 +1,10 @@
 //! A replica's link to the API server, on which a scenario can make things go wrong.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -42,20 +45,37 @@ type Rule = Box<dyn FnMut(&Call<'_>) -> Fate + Send>;
 
 /// Delivers everything, until it is given a rule.
 #[derive(Clone, Default)]
-pub struct Link(Arc<Mutex<Option<Rule>>>);
+pub struct Link {
+    rule: Arc<Mutex<Option<Rule>>>,
+    given_up: Arc<AtomicUsize>,
+}
+
+/// Adds one to a count when its request is dropped.
+struct CountOnDrop(Arc<AtomicUsize>);
+
+impl Drop for CountOnDrop {
+    fn drop(&mut self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+}
 
 impl Link {
     /// Asks `rule` about each request from now on, and again whenever an open watch has news.
     pub fn follow(&self, rule: impl FnMut(&Call<'_>) -> Fate + Send + 'static) {
-        *self.0.lock().unwrap() = Some(Box::new(rule));
+        *self.rule.lock().unwrap() = Some(Box::new(rule));
     }
 
     pub fn mend(&self) {
-        *self.0.lock().unwrap() = None;
+        *self.rule.lock().unwrap() = None;
+    }
+
+    /// How many stalled requests their sender has stopped waiting for.
+    pub fn given_up(&self) -> usize {
+        self.given_up.load(Relaxed)
     }
 
     fn fate(&self, writes: bool, uri: &str, body: &str) -> Fate {
-        self.0.lock().unwrap().as_mut().map_or(Fate::Delivered, |rule| rule(&Call { writes, uri, body }))
+        self.rule.lock().unwrap().as_mut().map_or(Fate::Delivered, |rule| rule(&Call { writes, uri, body }))
     }
 
     /// Serves `client`'s cluster behind this link, for a command. Returns the kubeconfig that leads there.
@@ -93,7 +113,10 @@ impl Link {
                 let fate = link.fate(head.method != "GET", &uri, &String::from_utf8_lossy(&body));
                 let deliver = client.send(Request::from_parts(head, body.into()));
                 let response = match fate {
-                    Fate::Stalled => std::future::pending().await,
+                    Fate::Stalled => {
+                        let _waiting = CountOnDrop(link.given_up.clone());
+                        std::future::pending().await
+                    }
                     Fate::Lost => return Err(BoxError::from("the request was lost")),
                     Fate::Overloaded => Response::builder()
                         .status(429)

@@ -50,11 +50,19 @@ macro_rules! scenarios {
             scenarios!(@one embedded, super::$name, Redfish);
         }
     )+};
+    (embedded only, at speed $speed:literal: $($name:ident),+ $(,)?) => {$(
+        mod $name {
+            scenarios!(@one embedded, super::$name, Redfish, $speed);
+        }
+    )+};
     (@one $test:ident, $scenario:path, $protocol:ident) => {
+        scenarios!(@one $test, $scenario, $protocol, $crate::harness::SPEED);
+    };
+    (@one $test:ident, $scenario:path, $protocol:ident, $speed:expr) => {
         #[test]
         fn $test() {
-            use $crate::harness::{Cluster, SPEED, play};
-            play(Cluster::Embedded, powerhand::mock::Protocol::$protocol, SPEED, $scenario);
+            use $crate::harness::{Cluster, play};
+            play(Cluster::Embedded, powerhand::mock::Protocol::$protocol, $speed, $scenario);
         }
     };
     (on each protocol: $($name:ident),+ $(,)?) => {$(

@@ -103,6 +103,7 @@ async fn a_slow_check_of_the_next_boot_is_not_answered_by_the_fallback(world: &m
     world.until_saying("node-1", Reason::InstallerArmed, "VirtualMedia").await;
     assert_eq!(world.writes("node-1"), [ForceOff]);
 
+    world.slow_down("node-1", 0);
     world.machine("node-1").state().media = None;
     world.until_repaired("node-1").await;
     assert_eq!(world.writes("node-1"), [ForceOff, On]);

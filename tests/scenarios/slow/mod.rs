@@ -22,8 +22,9 @@ mod fallback;
 
 scenarios!(embedded only, on each protocol: a_hung_node_is_repaired_at_five_seconds_a_request);
 scenarios!(a_node_that_lost_power_is_evacuated_at_eight_seconds_a_request);
+// The drivers' limits are in real time. At this speed a request takes over 5 s there too.
+scenarios!(embedded only, at speed 5: a_hung_node_is_evacuated_at_the_slowest_speed_that_is_documented);
 scenarios!(embedded only:
-    a_hung_node_is_evacuated_at_the_slowest_speed_that_is_documented,
     a_bmc_that_is_slow_only_while_the_machine_is_off_turns_it_on,
     a_slow_reading_of_off_is_no_proof_once_the_port_answers,
     a_slow_bmc_is_still_checked_for_a_firmware_job,
@@ -73,6 +74,7 @@ async fn a_hung_node_is_evacuated_at_the_slowest_speed_that_is_documented(world:
     world.slow_down("node-1", 29);
 
     world.machine("node-1").hang();
+    world.until("its power is cut", |world| !world.writes("node-1").is_empty()).await;
     world.until_moved("web", "node-1").await;
     assert_eq!(world.writes("node-1"), [ForceOff]);
 }
@@ -81,8 +83,10 @@ async fn a_bmc_that_is_slow_only_while_the_machine_is_off_turns_it_on(world: &mu
     world.start(3, json!({"repair": {"backoff": {"initial": "20s", "max": "20s"}}})).await;
     world.machine("node-1").hang();
     world.until("it is off", |world| world.machine("node-1").state().supply == Supply::Off).await;
-    world.slow_down("node-1", 8);
+    world.slow_down("node-1", 16);
 
+    world.until("it is turned on", |world| world.writes("node-1").contains(&On)).await;
+    world.slow_down("node-1", 0);
     world.until_repaired("node-1").await;
     assert_eq!(world.writes("node-1"), [ForceOff, On]);
 }
@@ -141,11 +145,14 @@ async fn a_hold_stops_an_installer_that_is_being_armed(world: &mut World) {
         host.installer.is_some() && host.action.is_some_and(|run| run.step == Step::ArmInstaller)
     };
     world.until("its installer is being armed", is_arming).await;
+    world.until_asked("node-1").await;
     world.annotate("node-1", HOLD, "wait").await;
-    world.pass(150).await;
+    world.pass(10).await;
+    // Arming that had not stopped would now finish at once.
+    world.slow_down("node-1", 0);
+    world.pass(50).await;
     assert_eq!(world.writes("node-1"), [ForceOff]);
 
-    world.slow_down("node-1", 0);
     world.admin.annotate::<BareMetalHost>("node-1", HOLD, None).await.unwrap();
     assert_eq!(world.until_finished(&action).await, Phase::Succeeded);
     assert_eq!(world.machine("node-1").state().wipes, 1);
