@@ -8,6 +8,7 @@ use k8s_openapi::api::{
 };
 use kube::ResourceExt;
 use powerhand::{
+    api::PowerPolicy,
     mock::{
         KubeletSettings, Os, Protocol,
         Write::{ForceOff, On, Shutdown},
@@ -17,7 +18,7 @@ use powerhand::{
 };
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Fate, SPEED, World, play};
+use crate::harness::{Cluster, Fate, POLICY, SPEED, World, play};
 
 scenarios!(
     a_drain_waits_until_the_kubelet_has_unmounted_the_pod,
@@ -229,13 +230,16 @@ async fn a_drain_does_not_wait_for_a_replacement_that_tolerates_the_cordon(world
 }
 
 async fn a_pod_that_is_put_back_on_a_fenced_node_moves_before_the_boot(world: &mut World) {
-    world.start(3, json!({})).await;
+    let backoff = |time| json!({"repair": {"backoff": {"initial": time, "max": time}}});
+    // The boot waits 6 s for such a pod. A real scheduler does not share the fast clock, and can take longer.
+    world.start(3, backoff(if world.cluster == Cluster::Real { "1h" } else { "1s" })).await;
     world.deploy_with("web", tolerates_no_schedule()).await;
 
     world.machine("node-1").hang();
 
-    world.until_repaired("node-1").await;
     world.until_moved("web", "node-1").await;
+    world.admin.patch::<PowerPolicy>(POLICY, json!({"spec": backoff("1s")})).await.unwrap();
+    world.until_repaired("node-1").await;
     assert_eq!(world.writes("node-1"), [ForceOff, On]);
     assert!(world.had_no_execute());
     assert!(world.said_at(Milestone::Blocked).contains("put back on it: default/web-0"));
