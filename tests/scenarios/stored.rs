@@ -151,7 +151,7 @@ async fn restore(world: &World, name: &str, step: Step) -> String {
         }
         Step::Recover | Step::Probation | Step::Finish | Step::Done => machine.start_by_hand(),
     }
-    if step > Step::Recover {
+    if matches!(step, Step::Probation | Step::Finish | Step::Done) {
         world.until("it has booted", |_| machine.state().os == Os::Running).await;
         let shown = |world: &World| world.node(name).status?.node_info.map(|info| info.boot_id);
         world
@@ -173,7 +173,7 @@ async fn restore(world: &World, name: &str, step: Step) -> String {
     let seen: Timestamp = serde_json::from_value(stored["seen"].clone()).unwrap();
     shift_times(&mut stored, world.clock.now().duration_since(seen));
 
-    if step <= Step::PowerOn {
+    if !matches!(step, Step::Recover | Step::Probation | Step::Finish | Step::Done) {
         // This machine was not last started when the recorded one was.
         stored["host"]["status"]["hardware"]["lastReset"] =
             json!(world.host(name).hardware.unwrap().last_reset);
@@ -227,7 +227,11 @@ async fn every_stored_step_is_resumed(world: &mut World) {
             .into_iter()
             .filter(|write| !matches!(write, powerhand::mock::Write::BootTarget(_)))
             .collect();
-        let still_to_send = usize::from(step <= Step::PowerOff) + usize::from(step <= Step::PowerOn);
+        let still_to_send = match step {
+            Step::Taint | Step::Drain | Step::PowerOff => 2,
+            Step::Prove | Step::Evacuate | Step::BackOff | Step::ArmInstaller | Step::PowerOn => 1,
+            Step::Recover | Step::Probation | Step::Finish | Step::Done => 0,
+        };
         assert_eq!(power, [Shutdown, On][2 - still_to_send..], "{step:?}");
     }
 }
