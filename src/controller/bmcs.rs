@@ -127,7 +127,7 @@ impl Bmcs {
             Some(path) => self
                 .read_metal3(path)
                 .await
-                .and_then(|(way, version)| self.replace(target, way, Some(version))),
+                .and_then(|(endpoint, version)| self.replace(target, endpoint, Some(version))),
             None => {
                 let missing = || BmcFault::new(FaultKind::Unsupported, "its spec has no bmc");
                 target
@@ -135,7 +135,7 @@ impl Bmcs {
                     .bmc
                     .as_ref()
                     .ok_or_else(missing)
-                    .and_then(|spec| self.replace(target, self.way(spec)?, None))
+                    .and_then(|spec| self.replace(target, self.endpoint(spec)?, None))
             }
         };
         // Neither a deleted Secret nor a lost API server stops the boot that we owe.
@@ -144,7 +144,7 @@ impl Bmcs {
         })
     }
 
-    fn way(&self, spec: &BmcSpec) -> Result<Endpoint, BmcFault> {
+    fn endpoint(&self, spec: &BmcSpec) -> Result<Endpoint, BmcFault> {
         let path = format!("{}/{}", self.namespace, spec.credentials_name);
         match self.state().logins.get(&spec.credentials_name) {
             Some(Ok(credentials)) => Ok(Endpoint { spec: spec.clone(), credentials: credentials.clone() }),
@@ -159,7 +159,7 @@ impl Bmcs {
         primary: Endpoint,
         metal3_secret: Option<u64>,
     ) -> Result<Arc<Bmc>, BmcFault> {
-        let fallback = target.spec.fallback_bmc.as_deref().map(|spec| self.way(spec)).transpose()?;
+        let fallback = target.spec.fallback_bmc.as_deref().map(|spec| self.endpoint(spec)).transpose()?;
         let metal3 = metal3_secret.map(|version| Box::new((primary.spec.clone(), version, self.clock.now())));
         let mut state = self.state();
         if let Some(handle) = state.handles.get_mut(&target.host)

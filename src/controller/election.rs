@@ -14,12 +14,10 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use uuid::Uuid;
 
-use super::{Events, Settings};
+use super::io::{ApiError, ElectionIo, Time, within};
 use crate::{
-    clock::Clock,
-    cluster::{Cluster, Error},
     model::{LEADER_LEASE_SECONDS, LeaderLease, elapsed, later},
-    observe::{Contact, Event},
+    observe::Contact,
 };
 
 const ROUND: Duration = Duration::from_secs(2);
@@ -38,13 +36,13 @@ const RESIGN_LIMIT: Duration = Duration::from_secs(4);
 
 /// What the planner says of this replica.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Candidacy {
+pub struct Candidacy {
     /// It has listed everything, so it could act.
-    pub(super) synced: bool,
+    pub synced: bool,
     /// Its own host is not being worked on.
-    pub(super) fit: bool,
+    pub fit: bool,
     /// Its own host must go off.
-    pub(super) leaving: bool,
+    pub leaving: bool,
 }
 
 #[derive(Default)]
@@ -57,10 +55,9 @@ struct State {
     warning: Option<String>,
 }
 
-pub(super) struct Election {
-    cluster: Cluster,
-    clock: Clock,
-    namespace: String,
+/// One replica's part in the election.
+pub struct Election<I> {
+    io: I,
     own_node: Option<String>,
     /// How the identity of every process of our pod begins.
     pod: String,
@@ -68,33 +65,30 @@ pub(super) struct Election {
     state: Mutex<State>,
 }
 
-impl Election {
-    pub(super) fn new(cluster: Cluster, settings: &Settings) -> Self {
-        let place = settings.own_node.as_deref().unwrap_or("powerhand");
-        let pod = format!("{place}_{}_", settings.pod_uid.unwrap_or_else(Uuid::new_v4));
-        Self {
-            cluster,
-            clock: settings.clock,
-            namespace: settings.namespace.clone(),
-            own_node: settings.own_node.clone(),
-            identity: format!("{pod}{:08x}", Uuid::new_v4().as_fields().0),
-            pod,
-            state: Mutex::default(),
-        }
+impl<I: ElectionIo> Election<I> {
+    /// `process` tells this process from earlier ones in the same pod.
+    pub fn new(io: I, own_node: Option<String>, pod_uid: Uuid, process: u32) -> Self {
+        let pod = format!("{}_{pod_uid}_", own_node.as_deref().unwrap_or("powerhand"));
+        Self { io, own_node, identity: format!("{pod}{process:08x}"), pod, state: Mutex::default() }
     }
 
-    pub(super) fn identity(&self) -> &str {
+    /// Our name in the Lease.
+    pub fn identity(&self) -> &str {
         &self.identity
     }
 
     /// Whether our term is running at this instant.
-    pub(super) fn leads(&self) -> bool {
-        self.state().term_ends.is_some_and(|end| self.clock.now() < end)
+    pub fn leads(&self) -> bool {
+        self.state().term_ends.is_some_and(|end| self.now() < end)
     }
 
     /// Sets what the Lease tells people from its next renewal on.
-    pub(super) fn warn(&self, warning: Option<String>) {
+    pub fn warn(&self, warning: Option<String>) {
         self.state().warning = warning;
+    }
+
+    fn now(&self) -> Timestamp {
+        self.io.clock().now()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -105,22 +99,24 @@ impl Election {
         lease.holder.as_deref() == Some(&self.identity)
     }
 
-    pub(super) async fn run(self: Arc<Self>, mut candidacy: watch::Receiver<Candidacy>, events: Events) {
-        // A kubelet starts a container again only once its last process is gone, so we resign for that.
+    /// Runs a round every 2 s, for ever, and reports each one that the API server answers.
+    pub async fn run(self: Arc<Self>, mut candidacy: watch::Receiver<Candidacy>, report: impl Fn(Contact)) {
+        // A kubelet restarts a container only once its last process is gone. So if that process held
+        // the Lease, nobody need wait for it to expire.
         self.resign().await;
         let (mut led, mut failing) = (false, false);
         loop {
-            let (standing, began) = (*candidacy.borrow(), self.clock.now());
-            match tokio::time::timeout(ROUND_LIMIT, self.tries(standing)).await {
-                Ok(Ok(())) => {
-                    let (state, now) = (self.state(), self.clock.now());
+            let (this_round, began) = (*candidacy.borrow(), self.now());
+            match within(self.io.clock().sleep_real(ROUND_LIMIT), self.tries(this_round)).await {
+                Some(Ok(())) => {
+                    let (state, now) = (self.state(), self.now());
                     let alone = state.leaving_since.is_some_and(|since| elapsed(since, now) >= NO_SUCCESSOR);
-                    let _ = events.send(Event::Contact(Contact { term_ends: state.term_ends, alone }));
+                    report(Contact { term_ends: state.term_ends, alone });
                     failing = false;
                 }
                 _ if std::mem::replace(&mut failing, true) => {}
-                Ok(Err(error)) => tracing::warn!("{error}"),
-                Err(_) => tracing::warn!("the API server does not answer"),
+                Some(Err(error)) => tracing::warn!("{error}"),
+                None => tracing::warn!("the API server does not answer"),
             }
             if std::mem::replace(&mut led, self.leads()) != led {
                 tracing::info!(replica = self.identity, "{}", if led { "leading" } else { "following" });
@@ -129,17 +125,19 @@ impl Election {
             let next = later(began, if failing { AFTER_ERROR } else { ROUND });
             let next = if expires > began { expires.min(next) } else { next };
             tokio::select! {
-                () = self.clock.sleep_until(next) => {}
-                // A replica that has just started stands at once.
-                Ok(()) = async { candidacy.wait_for(|now| now.synced).await.map(drop) }, if !standing.synced => {}
+                biased;
+                () = self.io.clock().sleep(elapsed(self.now(), next)) => {}
+                // A replica that has just listed everything need not wait for the next round.
+                Ok(()) = async { candidacy.wait_for(|now| now.synced).await.map(drop) }, if !this_round.synced => {}
             }
         }
     }
 
-    fn see(&self, lease: LeaderLease) -> LeaderLease {
+    /// Notes the Lease as the API server has just shown it.
+    fn observe(&self, lease: LeaderLease) -> LeaderLease {
         let mut state = self.state();
         if (&lease.holder, lease.renewed) != (&state.lease.holder, state.lease.renewed) {
-            state.changed = self.clock.now();
+            state.changed = self.now();
         }
         if !self.is_ours(&lease) {
             (state.term_ends, state.leaving_since) = (None, None);
@@ -149,55 +147,53 @@ impl Election {
     }
 
     /// The result of the first try of a round that ends. Each write is a compare-and-swap, so only one counts.
-    async fn tries(&self, candidacy: Candidacy) -> Result<(), Error> {
+    async fn tries(&self, candidacy: Candidacy) -> Result<(), ApiError> {
         let mut tries = FuturesUnordered::new();
         loop {
             // A late answer to a renewal must not begin a term after another try has handed over.
             if tries.is_empty() || !candidacy.leaving {
                 tries.push(self.round(candidacy));
             }
-            if let Ok(Some(result)) = tokio::time::timeout(NEXT_TRY, tries.next()).await {
+            if let Some(Some(result)) = within(self.io.clock().sleep_real(NEXT_TRY), tries.next()).await {
                 return result;
             }
         }
     }
 
-    async fn round(&self, candidacy: Candidacy) -> Result<(), Error> {
+    async fn round(&self, candidacy: Candidacy) -> Result<(), ApiError> {
         // A leader's copy is current unless somebody else has written, which its write finds out.
         let cached = self.state().lease.clone();
         if self.is_ours(&cached) && self.write(cached, candidacy).await? {
             return Ok(());
         }
-        let lease = self.see(self.cluster.leader_lease(&self.namespace).await?);
+        let lease = self.observe(self.io.leader_lease().await?);
         self.write(lease, candidacy).await.map(drop)
     }
 
     /// Makes whichever write is due. Returns false if somebody else's came first.
-    async fn write(&self, lease: LeaderLease, candidacy: Candidacy) -> Result<bool, Error> {
-        let began = self.clock.now();
+    async fn write(&self, lease: LeaderLease, candidacy: Candidacy) -> Result<bool, ApiError> {
+        let began = self.now();
         let Some(next) = self.decide(lease, candidacy, began) else { return Ok(true) };
-        match self.cluster.write_leader_lease(&self.namespace, next).await {
+        match self.io.write_leader_lease(next).await {
             Ok(written) => {
-                if self.is_ours(&self.see(written)) {
+                if self.is_ours(&self.observe(written)) {
                     self.state().term_ends = Some(later(began, TERM));
                 }
                 Ok(true)
             }
-            Err(error)
-                if error.is_conflict() || (error.is_not_found() && self.state().lease.version.is_some()) =>
-            {
-                Ok(false)
-            }
+            Err(ApiError::Conflict(_)) => Ok(false),
+            Err(ApiError::NotFound(_)) if self.state().lease.version.is_some() => Ok(false),
             Err(error) => Err(error),
         }
     }
 
+    /// The Lease as we should write it now, if a write is due.
     fn decide(&self, lease: LeaderLease, candidacy: Candidacy, now: Timestamp) -> Option<LeaderLease> {
         let mut state = self.state();
         let held_by = |holder| LeaderLease {
             version: lease.version.clone(),
             holder,
-            renewed: Some(Timestamp::now()),
+            renewed: Some(self.io.clock().wall_time()),
             ..LeaderLease::default()
         };
         if self.is_ours(&lease) {
@@ -228,17 +224,17 @@ impl Election {
     }
 
     /// Gives up our pod's Lease, so that the next leader need not wait for it to run out.
-    pub(super) async fn resign(&self) {
+    pub async fn resign(&self) {
         self.state().term_ends = None;
         let release = async {
-            let lease = self.cluster.leader_lease(&self.namespace).await?;
+            let lease = self.io.leader_lease().await?;
             if lease.holder.is_some_and(|holder| holder.starts_with(&self.pod)) {
                 let released = LeaderLease { version: lease.version, ..LeaderLease::default() };
-                self.cluster.write_leader_lease(&self.namespace, released).await?;
+                self.io.write_leader_lease(released).await?;
             }
-            Ok::<_, Error>(())
+            Ok::<_, ApiError>(())
         };
-        if let Ok(Err(error)) = tokio::time::timeout(RESIGN_LIMIT, release).await {
+        if let Some(Err(error)) = within(self.io.clock().sleep_real(RESIGN_LIMIT), release).await {
             tracing::warn!("{error}");
         }
     }

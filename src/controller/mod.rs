@@ -4,15 +4,14 @@
 //! future ends them all at once, as a crash would.
 
 mod bmcs;
-mod election;
+pub mod election;
 mod events;
-mod execute;
+pub mod execute;
 mod health;
+pub mod io;
+mod live;
 mod metrics;
-mod owners;
-mod pods;
-mod power;
-mod probe;
+mod pools;
 mod runtimes;
 mod warnings;
 mod watches;
@@ -36,9 +35,11 @@ use self::{
     election::{Candidacy, Election},
     execute::Executor,
     health::Health,
+    live::{Live, LiveElection},
+    pools::{Pool, Pools},
     warnings::Warnings,
 };
-pub use self::{execute::OPEN_FILES, runtimes::Runtimes};
+pub use self::{pools::OPEN_FILES, runtimes::Runtimes};
 use crate::{
     clock::Clock,
     cluster::Cluster,
@@ -100,8 +101,9 @@ struct Controller {
     clock: Clock,
     snapshot: Snapshot,
     events: mpsc::UnboundedReceiver<Event>,
-    executor: Arc<Executor>,
-    election: Arc<Election>,
+    executor: Arc<Executor<Live>>,
+    pools: Arc<Pools>,
+    election: Arc<Election<LiveElection>>,
     candidacy: watch::Sender<Candidacy>,
     health: Arc<Health>,
     /// The watches, the election and the publisher of Events. None ends by itself.
@@ -117,27 +119,28 @@ impl Controller {
     fn start(cluster: &Cluster, settings: &Settings, health: &Arc<Health>) -> Self {
         let (clock, mut parts) = (settings.clock, JoinSet::new());
         let (sender, events) = mpsc::unbounded_channel();
-        let (candidacy, standing) = watch::channel(Candidacy::default());
-        let election = Arc::new(Election::new(cluster.clone(), settings));
+        let (candidacy, candidate) = watch::channel(Candidacy::default());
+        let lease = LiveElection { cluster: cluster.clone(), clock, namespace: settings.namespace.clone() };
+        let (pod, process) = (settings.pod_uid.unwrap_or_else(Uuid::new_v4), Uuid::new_v4().as_fields().0);
+        let election = Arc::new(Election::new(lease, settings.own_node.clone(), pod, process));
         let bmcs = Arc::new(Bmcs::new(cluster.clone(), settings, health.metrics.clone()));
         let (publisher, publishing) = events::start(cluster.clone(), election.identity().into());
         parts.spawn(publishing);
-        parts.spawn(election.clone().run(standing, sender.clone()));
+        let contacts = sender.clone();
+        parts.spawn(
+            election.clone().run(candidate, move |contact| drop(contacts.send(Event::Contact(contact)))),
+        );
         watches::start(&mut parts, cluster, settings, &bmcs, &sender, health);
         let term = election.clone();
-        let executor = Executor::new(
-            cluster.for_leader(move || term.leads()),
-            clock,
-            bmcs,
-            election.clone(),
-            publisher,
-            sender,
-        );
+        let leads = move || term.leads();
+        let live =
+            Live { cluster: cluster.for_leader(leads.clone()), clock, bmcs, publisher, events: sender };
         Self {
             clock,
             snapshot: Snapshot::new(settings.own_node.clone()),
             events,
-            executor: Arc::new(executor),
+            executor: Arc::new(Executor::new(live, leads)),
+            pools: Arc::new(Pools::new()),
             election,
             candidacy,
             health: health.clone(),
@@ -154,7 +157,7 @@ impl Controller {
         let timer = sleep_until(Instant::now());
         let stopped = stop.cancelled();
         tokio::pin!(timer, stopped);
-        let mut rested = Instant::now();
+        let mut earliest_plan = Instant::now();
         while !self.clock.has_drifted() {
             tokio::select! {
                 biased;
@@ -164,12 +167,12 @@ impl Controller {
                     self.fold_waiting();
                     let wake_at = self.plan(|_| true);
                     // However busy the fleet, planning leaves most of the time to the effects.
-                    rested = Instant::now() + began.elapsed() * 2;
-                    timer.as_mut().reset(rested.max(Instant::now() + self.clock.real_time_until(wake_at)));
+                    earliest_plan = Instant::now() + began.elapsed() * 2;
+                    timer.as_mut().reset(earliest_plan.max(Instant::now() + self.clock.real_time_until(wake_at)));
                 }
                 Some(event) = self.events.recv() => {
-                    if (self.fold(event) | self.fold_waiting()) && rested < timer.deadline() {
-                        timer.as_mut().reset(rested);
+                    if (self.fold(event) | self.fold_waiting()) && earliest_plan < timer.deadline() {
+                        timer.as_mut().reset(earliest_plan);
                     }
                 }
                 Some(ended) = self.effects.join_next() => ended.map_err(|error| Error::PartStopped(error.to_string()))?,
@@ -197,9 +200,9 @@ impl Controller {
         };
         let _ = tokio::time::timeout(STOP_LIMIT, settle).await;
         self.effects.shutdown().await;
-        self.executor.publisher.flush().await;
+        self.executor.io().publisher.flush().await;
         self.parts.shutdown().await;
-        tokio::join!(self.election.resign(), self.executor.bmcs.close_all());
+        tokio::join!(self.election.resign(), self.executor.io().bmcs.close_all());
     }
 
     fn fold(&mut self, event: Event) -> bool {
@@ -228,20 +231,24 @@ impl Controller {
         let plan = plan(&self.snapshot, now);
         for effect in plan.effects.into_iter().filter(wanted) {
             self.fold(effect.began());
-            let is_retry = execute::is_retry(&effect, &self.snapshot);
-            let looks = matches!(effect, Effect::Read(..) | Effect::Probe(..));
-            let work = self.executor.clone().run(effect, is_retry);
-            match looks {
+            let pool = Pool::of(&effect, &self.snapshot);
+            let is_poll = matches!(effect, Effect::Read(..) | Effect::Probe(..));
+            let (executor, pools) = (self.executor.clone(), self.pools.clone());
+            let work = async move {
+                let _place = pools.enter(pool).await;
+                executor.run(effect).await;
+            };
+            match is_poll {
                 true => self.effects.spawn_on(work, &self.runtime),
                 false => self.effects.spawn(work),
             };
         }
-        self.warnings.tell(&self.snapshot, &self.executor, now);
+        self.warnings.tell(&self.snapshot, &self.executor.io().publisher, &self.election, now);
         let synced = self.snapshot.is_synced();
         self.candidacy.send_replace(Candidacy { synced, fit: plan.fit_to_lead, leaving: plan.hand_over });
         self.health.planned(synced && !self.snapshot.connectivity.is_disconnected(now));
-        self.health.metrics.set_gauges(&self.snapshot, &self.executor.bmcs.connector, now);
-        for bmc in self.executor.bmcs.forget_all_but(&self.snapshot) {
+        self.health.metrics.set_gauges(&self.snapshot, &self.executor.io().bmcs.connector, now);
+        for bmc in self.executor.io().bmcs.forget_all_but(&self.snapshot) {
             self.effects.spawn(async move { bmc.close().await });
         }
         plan.wake_at

@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::execute::Executor;
+use super::{election::Election, events::EventPublisher, live::LiveElection};
 use crate::{
     model::{elapsed, later},
     observe::Snapshot,
@@ -24,7 +24,13 @@ pub(super) struct Warnings {
 }
 
 impl Warnings {
-    pub(super) fn tell(&mut self, snapshot: &Snapshot, executor: &Executor, now: Timestamp) {
+    pub(super) fn tell(
+        &mut self,
+        snapshot: &Snapshot,
+        publisher: &EventPublisher,
+        election: &Election<LiveElection>,
+        now: Timestamp,
+    ) {
         if now < self.next_look {
             return;
         }
@@ -34,13 +40,13 @@ impl Warnings {
             let key = (warning.about.uid.clone(), warning.is_unstored);
             let told = before.get(&key).copied().filter(|at| elapsed(*at, now) < REPEAT_EVERY);
             if told.is_none() {
-                executor.publisher.warn(warning);
+                publisher.warn(warning);
             }
             self.told.insert(key, told.unwrap_or(now));
         }
         let unstored = warnings.iter().filter(|warning| warning.is_unstored);
         let first = unstored.clone().min_by_key(|warning| (warning.lane, &warning.about.name));
-        executor.election.warn(first.map(|first| match unstored.count() {
+        election.warn(first.map(|first| match unstored.count() {
             1 => first.message.clone(),
             count => format!("{count} statuses cannot be written. The first: {}", first.message),
         }));

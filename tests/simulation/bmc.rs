@@ -2,11 +2,13 @@
 
 use powerhand::model::{
     BmcFault, Capabilities, Command, FaultKind, HostSpec, Identity, NextBoot, Power, Purpose, Reading,
+    login_pause,
 };
 
 use crate::{
     checker::Sending,
     machine::{Actor, State},
+    runtime::Job,
     world::{Due, Millis, SECOND, World, name, note, number},
 };
 
@@ -77,23 +79,35 @@ pub(crate) fn uuid(machine: usize) -> String {
     format!("4c4c4544-0042-3010-8057-b4c04f564{machine:03}")
 }
 
+/// The number of the BMC address in a host's settings.
+pub(crate) fn address(spec: &HostSpec) -> Option<usize> {
+    spec.metal3_host.as_ref().or(spec.bmc.as_ref().map(|bmc| &bmc.address)).map(|text| number(text))
+}
+
 fn fault<T>(kind: FaultKind) -> Result<T, BmcFault> {
     Err(BmcFault { kind, message: "a simulated fault".into() })
 }
 
 impl Bmc {
-    /// Queues the requests of a reading. Returns how long it is until the last is served, unless that is at once.
-    pub(crate) fn queue(&mut self, purpose: Purpose, now: Millis) -> Option<Millis> {
-        let requests = match purpose {
-            _ if self.latency < SECOND || now < self.silent_until => return None,
+    /// How many requests a reading takes.
+    pub(crate) fn requests_for(&self, purpose: Purpose) -> usize {
+        match purpose {
             Purpose::Power => 1,
             _ if matches!(self.kind, Kind::Toggle | Kind::ResetOnly) => 3,
             Purpose::Enrol | Purpose::Routine => 2,
             Purpose::Firmware => 5,
             Purpose::Boot => 17,
-        };
-        self.busy_until = self.busy_until.max(now) + requests * self.latency;
-        Some(self.busy_until - self.latency - now)
+        }
+    }
+
+    /// Queues one request, and returns how long it is until that is served. A quick or silent BMC has no queue.
+    pub(crate) fn queue(&mut self, now: Millis) -> Option<Millis> {
+        if self.latency < SECOND || now < self.silent_until {
+            return None;
+        }
+        let served = self.busy_until.max(now);
+        self.busy_until = served + self.latency;
+        Some(served - now)
     }
 
     pub(crate) fn see_power_change(&mut self, on: bool, now: Millis) {
@@ -104,7 +118,7 @@ impl Bmc {
 impl World {
     /// The machine that a host's settings lead to.
     pub(crate) fn behind(&self, spec: &HostSpec) -> usize {
-        self.cabling[number(spec.metal3_host.as_ref().unwrap_or_else(|| &spec.bmc.as_ref().unwrap().address))]
+        self.cabling[address(spec).unwrap()]
     }
 
     pub(crate) fn shown_power(&mut self, index: usize) -> Power {
@@ -131,12 +145,51 @@ impl World {
         }
     }
 
-    pub(crate) fn read(
+    /// Reads as a driver does, whose login gate does not repeat a refused login.
+    pub(crate) fn read_through_gate(
         &mut self,
         process: usize,
         index: usize,
         purpose: Purpose,
     ) -> Result<Reading, BmcFault> {
+        let (now, secret) = (self.now, self.cluster.objects.secrets["bmc"].version);
+        if self.processes[process].barred.iter().any(|own| (own.0, own.1) == (index, secret) && now < own.2) {
+            return fault(FaultKind::LoginRefused);
+        }
+        self.read(process, index, purpose).inspect_err(|fault| {
+            if fault.kind == FaultKind::LoginRefused {
+                self.processes[process].barred.push((
+                    index,
+                    secret,
+                    now + login_pause(1).as_millis() as Millis,
+                ));
+            }
+        })
+    }
+
+    /// How long the answer to a reading takes to come back.
+    pub(crate) fn answer_time(&mut self, index: usize) -> Millis {
+        let bmc = &self.machines[index].bmc;
+        if self.now < bmc.slow_until { self.dice.seconds(5, SLOWEST_ANSWER / SECOND) } else { bmc.latency }
+    }
+
+    pub(crate) fn set_installer(&mut self, job: &Job, index: usize, armed: bool) -> Result<(), BmcFault> {
+        let result = self.log_in(job.process, index).and_then(|()| {
+            let (result, acts) = self.fate(index);
+            // The driver reads the setting back.
+            if acts.is_none() {
+                return result.and(fault(FaultKind::Unsupported));
+            }
+            self.check_installer(&job.effect.as_ref().unwrap().task().name, index, armed, &job.sending);
+            self.machines[index].installer = armed.then_some((Actor::Us, self.now));
+            result
+        });
+        note!(self, "p{} sets the installer of {} to {armed}: {result:?}", job.process, name(index));
+        (self.last_activity, self.ledger.last_write) = (self.now, self.now);
+        result
+    }
+
+    fn read(&mut self, process: usize, index: usize, purpose: Purpose) -> Result<Reading, BmcFault> {
         self.log_in(process, index)?;
         let power = self.shown_power(index);
         let (now, machine) = (self.now, &mut self.machines[index]);

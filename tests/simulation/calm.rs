@@ -53,7 +53,7 @@ impl World {
 
     /// With no API server there is no status to read.
     fn restart_control_plane(&mut self) {
-        if self.now - self.stirred < 8 * MINUTE {
+        if self.now - self.last_activity < 8 * MINUTE {
             return;
         }
         self.check_rescue();

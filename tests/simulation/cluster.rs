@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use powerhand::{
-    model::{Action, Host, Meta, Node, NodeLease, Pod, Policy, Remediation},
+    model::{Action, Host, LeaderLease, Meta, Node, NodeLease, Pod, Policy, Remediation},
     observe::{Change, Event, Object},
 };
 
-use crate::world::{Millis, World};
+use crate::{
+    process::Process,
+    world::{Millis, World},
+};
 
 pub(crate) const WATCHES: usize = 7;
 pub(crate) const LEASE_WATCH: usize = 6;
@@ -35,7 +38,8 @@ pub(crate) struct Cluster {
     pub(crate) last_up: Millis,
     /// The API server runs on the first this many machines, or elsewhere if none.
     pub(crate) members: usize,
-    /// Who holds the election's Lease, and when it was renewed.
+    pub(crate) lease: LeaderLease,
+    /// The process that holds that Lease, and when it last renewed it.
     pub(crate) leader: Option<(usize, Millis)>,
 }
 
@@ -128,6 +132,17 @@ impl World {
             self.broadcast(T::WATCH, || T::event(Change::Seen(Box::new(object.clone()))));
         }
         object
+    }
+
+    pub(crate) fn put_lease(&mut self, lease: LeaderLease) {
+        let holds = |process: &Process| {
+            process.replica.as_ref().is_some_and(|it| Some(it.election.identity()) == lease.holder.as_deref())
+        };
+        let holder = self.processes.iter().position(holds);
+        if (&lease.holder, lease.renewed) != (&self.cluster.lease.holder, self.cluster.lease.renewed) {
+            self.cluster.leader = holder.map(|holder| (holder, self.now));
+        }
+        self.cluster.lease = LeaderLease { version: Some(self.next_serial().to_string()), ..lease };
     }
 
     pub(crate) fn edit<T: Watched>(&mut self, name: &str, change: impl FnOnce(&mut T)) {

@@ -1,10 +1,10 @@
 //! What can go wrong.
 
-use powerhand::model::{Host, Meta, Policy, Power, names};
+use powerhand::model::{Host, LeaderLease, Meta, Policy, Power, names};
 
 use crate::{
     bmc::Mishap,
-    cluster::{LEASE_WATCH, WATCHES, Watched},
+    cluster::{LEASE_WATCH, WATCHES, Watched, date},
     machine::{Actor, State},
     people::Deed,
     script::Cue,
@@ -129,7 +129,11 @@ impl World {
             // Somebody edits the election's Lease, and the old leader has a term to finish.
             SecondLeader => {
                 let other = (process + 1) % self.processes.len();
-                (self.cluster.leader, self.ledger.two_leaders) = (Some((other, now)), now);
+                if let Some(replica) = &self.processes[other].replica {
+                    let (holder, renewed) = (Some(replica.election.identity().into()), Some(date(now)));
+                    self.put_lease(LeaderLease { holder, renewed, ..LeaderLease::default() });
+                    self.ledger.two_leaders = now;
+                }
             }
             // The controller starts over when its wall clock is set.
             ClockJump => {

@@ -31,6 +31,12 @@ pub(crate) fn pod(kind: &str, uid: String) -> Pod {
     }
 }
 
+/// The machine whose kubelet listens at this address.
+pub(crate) fn machine_at(address: SocketAddr) -> usize {
+    let SocketAddr::V4(address) = address else { panic!("no kubelet listens at {address}") };
+    address.ip().to_bits() as usize & 0xffff
+}
+
 impl World {
     pub(crate) fn tick(&mut self, index: usize) {
         let jitter = self.dice.below(400) as i64;
@@ -115,7 +121,7 @@ impl World {
     fn new_node(&self, index: usize) -> Node {
         let mut node = Node { system_uuid: uuid(index), ..Node::default() };
         node.machine_id = MachineId::parse(&node.system_uuid);
-        node.kubelet = Some(SocketAddr::from(([127, 0, 1, index as u8], 10250)));
+        node.kubelet = Some(SocketAddr::from(([127, 1, (index >> 8) as u8, index as u8], 10250)));
         if self.machines[index].control_plane {
             node.meta.labels.set("node-role.kubernetes.io/control-plane", Some(""));
         }

@@ -109,7 +109,7 @@ impl World {
         if matches!(state, State::Off | State::Booting | State::Installing | State::Hung) {
             self.kill_processes_on(index);
         }
-        self.stirred = self.now;
+        self.last_activity = self.now;
     }
 
     pub(crate) fn cut_power(&mut self, index: usize, by: Actor) {

@@ -1,4 +1,4 @@
-//! A deterministic simulation of the real `observe` and `plan` in virtual time, with one checker
+//! A deterministic simulation of the real planner, executor and election in virtual time, with one checker
 //! for the promises. docs/promises.md says what is simulated, and how to run other seeds.
 #![allow(clippy::unwrap_used, clippy::panic, clippy::print_stdout)]
 
@@ -7,12 +7,13 @@ mod calm;
 mod checker;
 mod cluster;
 mod dice;
-mod executor;
 mod faults;
+mod io;
 mod kubelet;
 mod machine;
 mod people;
 mod process;
+mod runtime;
 mod script;
 mod setup;
 mod world;

@@ -1,18 +1,27 @@
-//! One replica of the controller: its clock, its watches, the election and the planning loop.
+//! One replica of the controller: its clock, its watches and its planning loop, around the real
+//! election and the real executor.
 
+use std::sync::Arc;
+
+use futures::FutureExt;
 use jiff::Timestamp;
 use powerhand::{
+    controller::{
+        election::{Candidacy, Election},
+        execute::Executor,
+    },
     observe::{Contact, Event, Snapshot},
     plan::plan,
 };
+use tokio::sync::watch;
+use uuid::Uuid;
 
 use crate::{
     cluster::{WATCHES, date},
+    io::SimIo,
     world::{Due, LONG_AGO, MINUTE, Millis, NEVER, SECOND, World, name, note},
 };
 
-const TERM: Millis = 10 * SECOND;
-const LEASE: Millis = 15 * SECOND;
 /// Events that come close together share a plan.
 const GATHER: Millis = 20;
 
@@ -23,18 +32,27 @@ pub(crate) struct Watch {
     pub(crate) must_list: bool,
 }
 
+/// The real parts of a running process.
+pub(crate) struct Replica {
+    pub(crate) election: Arc<Election<SimIo>>,
+    executor: Arc<Executor<SimIo>>,
+    candidacy: watch::Sender<Candidacy>,
+}
+
 #[derive(Default)]
 pub(crate) struct Process {
+    pub(crate) replica: Option<Replica>,
     /// What it knows, while it runs.
     pub(crate) snapshot: Option<Box<Snapshot>>,
     /// Counts its crashes, so that the work of an earlier life is dropped.
     pub(crate) life: u32,
-    pub(crate) restarts_at: Millis,
+    pod: u64,
     pub(crate) machine: Option<usize>,
     pub(crate) skew: Millis,
     pub(crate) paused_until: Millis,
     pub(crate) cut_off_until: Millis,
     pub(crate) watches: [Watch; WATCHES],
+    /// When its term ends, as its election last told its planner.
     pub(crate) term_ends: Millis,
     /// Since when it has had no gap of a heartbeat's length in its contact with the API server.
     pub(crate) sees_since: Millis,
@@ -44,8 +62,6 @@ pub(crate) struct Process {
     pub(crate) barred: Vec<(usize, u64, Millis)>,
     last_contact: Millis,
     plans_at: Millis,
-    wants_successor: Option<Millis>,
-    fit_to_lead: bool,
 }
 
 impl World {
@@ -63,7 +79,11 @@ impl World {
     pub(crate) fn crash(&mut self, index: usize, down_for: Millis) {
         let process = &mut self.processes[index];
         if process.snapshot.take().is_some() {
-            (process.life, process.restarts_at) = (process.life + 1, self.now + down_for);
+            (process.life, process.replica) = (process.life + 1, None);
+            self.runtime.end_tasks_of(index);
+            self.cluster.leader.take_if(|(holder, _)| *holder == index);
+            let delay = down_for + self.dice.seconds(0, 2);
+            self.after(delay, Due::Start(index));
             note!(self, "p{index} dies");
         }
     }
@@ -76,10 +96,22 @@ impl World {
         }
     }
 
-    fn restart(&mut self, index: usize) {
+    pub(crate) fn start_process(&mut self, index: usize) {
+        let new_pod = self.next_serial();
         let old = &self.processes[index];
         let machine = old.machine.filter(|own| self.machines[*own].is_reachable(self.now));
+        // A kubelet restarts it in its pod, or another pod takes its place.
+        let pod = if old.life > 0 && self.dice.one_in(2) { old.pod } else { new_pod };
+        let io = SimIo::new(self.runtime.mailbox.clone(), old.skew);
+        let election =
+            Arc::new(Election::new(io.clone(), machine.map(name), Uuid::from_u128(pod.into()), old.life));
+        let (term, mailbox) = (election.clone(), self.runtime.mailbox.clone());
+        let (candidacy, candidate) = watch::channel(Candidacy::default());
+        let rounds = election.clone().run(candidate, move |contact| mailbox.report(Event::Contact(contact)));
+        let executor = Arc::new(Executor::new(io, move || term.leads()));
         self.processes[index] = Process {
+            replica: Some(Replica { election, executor, candidacy }),
+            pod,
             snapshot: Some(Box::new(Snapshot::new(machine.map(name)))),
             life: old.life,
             skew: old.skew,
@@ -91,12 +123,8 @@ impl World {
             ..Process::default()
         };
         self.processes[index].watches.iter_mut().for_each(|watch| watch.must_list = true);
-        self.cluster
-            .leader
-            .iter_mut()
-            .filter(|(holder, _)| *holder == index)
-            .for_each(|lease| lease.0 = usize::MAX);
-        self.stirred = self.now;
+        self.spawn(index, None, rounds.boxed());
+        self.last_activity = self.now;
         note!(self, "p{index} starts on {machine:?}");
     }
 
@@ -131,7 +159,11 @@ impl World {
         }
     }
 
-    fn catch_up(&mut self, index: usize) {
+    /// The API server can be reached, so watches that are behind get their backlog or a new list.
+    pub(crate) fn catch_up(&mut self, index: usize) {
+        if self.processes[index].snapshot.is_none() || self.now < self.processes[index].paused_until {
+            return;
+        }
         for kind in 0..WATCHES {
             let watch = &mut self.processes[index].watches[kind];
             if self.now < watch.stalled_until || (!watch.must_list && watch.backlog.is_empty()) {
@@ -146,56 +178,23 @@ impl World {
         }
     }
 
-    /// One round of the election.
-    pub(crate) fn round(&mut self, index: usize) {
-        self.after(2 * SECOND, Due::Round(index));
-        let now = self.now;
-        if self.processes[index].snapshot.is_none() && now >= self.processes[index].restarts_at {
-            self.restart(index);
-        }
-        let process = &self.processes[index];
-        if process.snapshot.is_none() || now < process.paused_until || !self.reaches_api(index) {
-            return;
-        }
-        self.catch_up(index);
-        let leads = self.elect(index);
+    /// The API server has answered a round of the election.
+    pub(crate) fn see_contact(&mut self, index: usize, contact: &Contact) {
+        let (now, clock) = (self.now, self.clock(index));
         let process = &mut self.processes[index];
         if now - std::mem::replace(&mut process.last_contact, now) >= 10 * SECOND {
             process.sees_since = now;
         }
-        let led = now < std::mem::replace(&mut process.term_ends, if leads { now + TERM } else { LONG_AGO });
-        let contact = Contact {
-            term_ends: leads.then(|| date(now + TERM + process.skew)),
-            alone: process.wants_successor.is_some_and(|since| now - since >= 30 * SECOND),
-        };
+        let term_ends =
+            contact.term_ends.map_or(LONG_AGO, |end| now + end.duration_since(clock).as_millis() as Millis);
+        let (led, leads) = (now < std::mem::replace(&mut process.term_ends, term_ends), now < term_ends);
         if led != leads {
             note!(self, "p{index} {}", if leads { "leads" } else { "follows" });
-            self.stirred = now;
+            self.last_activity = now;
         }
-        self.fold(index, Event::Contact(contact));
-    }
-
-    fn elect(&mut self, index: usize) -> bool {
-        let holder = match self.cluster.leader {
-            Some((holder, _)) if holder == index => {
-                let is_fit = |other: &usize| {
-                    let process = &self.processes[*other];
-                    *other != index
-                        && process.fit_to_lead
-                        && process.snapshot.is_some()
-                        && self.now - process.last_contact <= 2 * SECOND
-                };
-                let successor = (0..self.processes.len()).find(is_fit);
-                self.processes[index].wants_successor.and(successor).unwrap_or(index)
-            }
-            Some((_, renewed)) if self.now - renewed < LEASE => return false,
-            _ if self.processes[index].snapshot.as_ref().is_some_and(|snapshot| snapshot.is_synced()) => {
-                index
-            }
-            _ => return false,
-        };
-        self.cluster.leader = Some((holder, self.now));
-        holder == index
+        if leads {
+            self.check_term();
+        }
     }
 
     pub(crate) fn plan(&mut self, index: usize) {
@@ -209,19 +208,26 @@ impl World {
             let pause = process.paused_until - now;
             return self.plan_after(index, pause);
         }
-        let Some(snapshot) = &mut process.snapshot else { return };
+        let (Some(snapshot), Some(replica)) = (&mut process.snapshot, &process.replica) else { return };
         snapshot.apply(Event::Nonce(self.dice.roll().to_string()), clock);
         let plan = plan(snapshot, clock);
         for effect in &plan.effects {
             snapshot.apply(effect.began(), clock);
         }
         // A list of pods goes stale within seconds, which would show in a status.
-        let drowsiness = self.drowsiness.min(if snapshot.pods.is_empty() { NEVER } else { 10 * SECOND });
-        process.wants_successor = plan.hand_over.then(|| process.wants_successor.unwrap_or(now));
-        process.fit_to_lead = plan.fit_to_lead;
+        let timer_slack = self.timer_slack.min(if snapshot.pods.is_empty() { NEVER } else { 10 * SECOND });
+        replica.candidacy.send_replace(Candidacy {
+            synced: snapshot.is_synced(),
+            fit: plan.fit_to_lead,
+            leaving: plan.hand_over,
+        });
+        let executor = replica.executor.clone();
         let sleep = plan.wake_at.duration_since(clock).as_micros() as Millis;
         self.check_plan(index, &plan, sleep);
-        self.plan_after(index, ((sleep + 999) / 1000).max(drowsiness.min((now - self.stirred) / 2)));
-        plan.effects.into_iter().for_each(|effect| self.begin(index, effect));
+        self.plan_after(index, ((sleep + 999) / 1000).max(timer_slack.min((now - self.last_activity) / 2)));
+        for effect in plan.effects {
+            let executor = executor.clone();
+            self.spawn(index, Some(effect.clone()), async move { executor.run(effect).await }.boxed());
+        }
     }
 }

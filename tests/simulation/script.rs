@@ -178,14 +178,18 @@ impl World {
         }
     }
 
-    /// A stage of one of our writes is about to run. Returns whether that cues a fault.
-    pub(crate) fn count_stage(&mut self, process: usize, effect: &Effect, stage: u8) -> bool {
-        let left = match (self.script.faults.last_mut().map(|(cue, _)| cue), effect) {
-            (Some(Cue::Write(left)), _) => left,
-            (Some(Cue::Act(left)), Effect::Power(_) | Effect::Evacuate(_) | Effect::ArmInstaller(..)) => left,
-            (Some(Cue::Command(left)), Effect::Power(_)) if stage == 0 => left,
-            (Some(Cue::Evacuation), Effect::Evacuate(_))
-            | (Some(Cue::Installer), Effect::ArmInstaller(_)) => &mut 0,
+    /// A call of an effect that changes something is about to arrive, after `stage` others of that
+    /// effect. Returns whether a fault strikes first.
+    pub(crate) fn count_call(&mut self, process: usize, effect: &Effect, stage: usize) -> bool {
+        let is_command = matches!(effect, Effect::Power(_));
+        let (is_evacuation, is_installer) =
+            (matches!(effect, Effect::Evacuate(_)), matches!(effect, Effect::ArmInstaller(_)));
+        let left = match self.script.faults.last_mut().map(|(cue, _)| cue) {
+            Some(Cue::Write(left)) => left,
+            Some(Cue::Act(left)) if is_command || is_evacuation || is_installer => left,
+            Some(Cue::Command(left)) if is_command && stage == 0 => left,
+            Some(Cue::Evacuation) if is_evacuation => &mut 0,
+            Some(Cue::Installer) if is_installer => &mut 0,
             _ => return false,
         };
         let strikes = std::mem::replace(left, left.saturating_sub(1)) == 0;
@@ -208,7 +212,7 @@ impl World {
         let longest = if plotted { 250 } else { self.dice.pick(&[10, 40, 100, 250]) };
         let lasts = self.dice.seconds(1, longest);
         note!(self, "FAULT {fault:?} ({}, p{process}, {lasts} ms)", name(index));
-        self.stirred = self.now;
+        self.last_activity = self.now;
         self.script.calm_from = self.script.calm_from.max(self.now + lasts);
         self.strike(fault, index, process, lasts);
 

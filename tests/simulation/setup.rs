@@ -15,6 +15,7 @@ use crate::{
     kubelet::{SICK, pod},
     machine::Machine,
     process::Process,
+    runtime::Runtime,
     script::Script,
     world::{Due, SECOND, World, name, note},
 };
@@ -83,10 +84,11 @@ impl World {
             cabling: (0..size).collect(),
             cluster: Cluster::default(),
             processes: Vec::new(),
+            runtime: Runtime::default(),
             script: Script::new(&mut dice, size, policy),
             ledger: Ledger::new(size),
-            drowsiness: if dice.one_in(50) { 0 } else { 40 * SECOND },
-            stirred: 0,
+            timer_slack: if dice.one_in(50) { 0 } else { 40 * SECOND },
+            last_activity: 0,
             trace: traced.then(Vec::new),
             verdict: None,
             queue: BTreeMap::new(),
@@ -108,7 +110,7 @@ impl World {
             process.skew = if world.dice.one_in(4) { world.dice.seconds(-600, 600) } else { 0 };
             note!(world, "p{index} has a skew of {} ms", process.skew);
             world.processes.push(process);
-            world.after(index as i64 * 700, Due::Round(index));
+            world.after(index as i64 * 700, Due::Start(index));
         }
         let first = world.dice.seconds(15, 25);
         world.schedule_fault(first);

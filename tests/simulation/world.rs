@@ -2,9 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use futures::channel::oneshot;
+
 use crate::{
-    bmc::Delivery, checker::Ledger, cluster::Cluster, dice::Dice, executor::Job, machine::Machine,
-    process::Process, script::Script,
+    bmc::Delivery,
+    checker::Ledger,
+    cluster::Cluster,
+    dice::Dice,
+    machine::Machine,
+    process::Process,
+    runtime::{Batch, Runtime},
+    script::Script,
 };
 
 /// True time, in milliseconds from the start. Each process has its own clock beside it.
@@ -32,9 +40,13 @@ pub(crate) enum Due {
     /// A machine ends its boot, install or shutdown, unless it has changed since this count.
     Transition(usize, u32),
     Arrival(Box<Delivery>),
-    Round(usize),
+    /// A process starts.
+    Start(usize),
     Plan(usize),
-    Step(Box<Job>),
+    Calls(Batch),
+    Timer(oneshot::Sender<()>),
+    /// The pause of this task's process may be over.
+    Resume(u64),
     Fault,
     Review,
 }
@@ -47,12 +59,13 @@ pub(crate) struct World {
     pub(crate) cabling: Vec<usize>,
     pub(crate) cluster: Cluster,
     pub(crate) processes: Vec<Process>,
+    pub(crate) runtime: Runtime,
     pub(crate) script: Script,
     pub(crate) ledger: Ledger,
     /// How late a planner's timers may fire while nothing is happening. That skips quiet time.
-    pub(crate) drowsiness: Millis,
+    pub(crate) timer_slack: Millis,
     /// The last fault, write or change of power.
-    pub(crate) stirred: Millis,
+    pub(crate) last_activity: Millis,
     pub(crate) trace: Option<Vec<String>>,
     pub(crate) verdict: Option<Result<(), String>>,
     pub(crate) queue: BTreeMap<(Millis, u64), Due>,
@@ -84,20 +97,25 @@ impl World {
     pub(crate) fn run(&mut self) -> Result<(), String> {
         loop {
             if let Some(verdict) = self.verdict.take() {
+                note!(self, "{verdict:?}");
                 return verdict;
             }
             let ((time, _), due) = self.queue.pop_first().unwrap();
             self.now = time;
+            self.runtime.set_time(time);
             match due {
                 Due::Tick(machine) => self.tick(machine),
                 Due::Transition(machine, changes) => self.transition(machine, changes),
                 Due::Arrival(delivery) => self.arrive(&delivery),
-                Due::Round(process) => self.round(process),
+                Due::Start(process) => self.start_process(process),
                 Due::Plan(process) => self.plan(process),
-                Due::Step(job) => self.step(job),
+                Due::Calls(batch) => self.serve(batch),
+                Due::Timer(ring) => _ = ring.send(()),
+                Due::Resume(task) => self.poll(task),
                 Due::Fault => self.fault_is_due(),
                 Due::Review => self.review(),
             }
+            self.run_tasks();
         }
     }
 }

@@ -13,10 +13,9 @@ use crate::{
 };
 
 impl World {
-    /// The executor has read the BMC and the preconditions, and is about to store the intent.
+    /// The executor has read the BMC, and reads the preconditions. The intent would be stored next.
     pub(crate) fn check_order(&mut self, process: usize, order: &PowerCommand, so_far: &Sending) -> Sending {
-        let sender = (process, self.processes[process].life);
-        let sending = Sending { action: order.action.clone(), sender, ..so_far.clone() };
+        let sending = Sending { action: order.action.clone(), ..so_far.clone() };
         let Some((version, status)) = &order.stored else { return sending };
         let run = status.action.as_deref().unwrap();
         let (host, had_node) = (version.uid.clone(), run.boot_id.is_some());
@@ -169,24 +168,25 @@ impl World {
         self.require(!inverted, "P4", "a second press of a toggle undoes the first");
     }
 
-    pub(crate) fn check_installer(
-        &mut self,
-        process: usize,
-        host: &str,
-        index: usize,
-        armed: bool,
-        read_at: Millis,
-    ) {
-        if !armed {
-            let others = self.machines[index].installer.is_some() && index != number(host);
-            return self.require(!others, "P3", "another machine's boot settings are cleared");
-        }
-        self.check_machine(host, index, read_at);
+    pub(super) fn check_installer_rules(&mut self, process: usize, host: &str) {
         self.require(
             !self.is_held(host) || !self.knows_policy(process),
             "P5",
             "an installer is armed under a hold",
         );
+    }
+
+    pub(crate) fn check_installer(&mut self, host: &str, index: usize, armed: bool, sending: &Sending) {
+        let read_at = sending.read_at;
+        if !armed {
+            let others = self.machines[index].installer.is_some() && index != number(host);
+            return self.require(
+                !others || self.ledger.recabled >= read_at,
+                "P3",
+                "another machine's boot settings are cleared",
+            );
+        }
+        self.check_machine(host, index, read_at);
         if index != number(host) {
             // The race was lost, so that machine goes the way of the approved one.
             self.ledger.of[index].consent = Some(super::Consent { volumes: Vec::new(), armed: true });
@@ -194,7 +194,7 @@ impl World {
             return;
         }
         // With no memory of the time before a restore and no word from the node, nothing can tell.
-        let (history, identity) = (&mut self.ledger.of[index], (process, self.processes[process].life));
+        let (history, identity) = (&mut self.ledger.of[index], sending.sender);
         let unknowable = |(at, witnesses): &mut (Millis, Vec<_>)| {
             self.machines[index].last_report < *at && !witnesses.contains(&identity)
         };

@@ -111,7 +111,10 @@ impl World {
                 let status = &host.status;
                 status.parked.is_none()
                     && status.off_by.is_none()
-                    && status.action.as_ref().is_none_or(|run| run.step <= Step::PowerOff)
+                    && status
+                        .action
+                        .as_ref()
+                        .is_none_or(|run| matches!(run.step, Step::Taint | Step::Drain | Step::PowerOff))
                     && !self.is_held(&host.meta.name)
                     && host.spec == self.host_spec(*index)
             });

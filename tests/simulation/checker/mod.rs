@@ -2,6 +2,7 @@
 //! Each excuse that is made here is an assumption, and is listed in docs/promises.md.
 
 mod commands;
+mod decisions;
 mod limits;
 mod objects;
 
@@ -12,6 +13,7 @@ use powerhand::{
     plan::Plan,
 };
 
+pub(crate) use self::decisions::Judgement;
 use crate::world::{LONG_AGO, MINUTE, Millis, SECOND, World, note};
 
 /// What a person saw when they approved a reinstall.
@@ -74,6 +76,12 @@ pub(crate) struct Sending {
     installs: bool,
     /// Its process, and that one's life.
     sender: (usize, u32),
+}
+
+impl Sending {
+    pub(crate) fn by(sender: (usize, u32), sees_since: Millis) -> Self {
+        Self { sender, sees_since, ..Self::default() }
+    }
 }
 
 pub(crate) struct Ledger {
@@ -148,7 +156,6 @@ impl Ledger {
 impl World {
     pub(crate) fn broken(&mut self, promise: &str, how: impl AsRef<str>) {
         let message = format!("{promise}: {}", how.as_ref());
-        note!(self, "BROKEN {message}");
         self.verdict.get_or_insert(Err(message));
     }
 
@@ -181,6 +188,14 @@ impl World {
                 position < 20 && plan.effects[..position].iter().any(|other| other.task() == effect.task());
             self.require(!shared, "spin", "two effects share a lane");
         }
+    }
+
+    /// A process has begun or renewed a term.
+    pub(crate) fn check_term(&mut self) {
+        let replicas = self.processes.iter().filter_map(|process| process.replica.as_ref());
+        let leaders = replicas.filter(|replica| replica.election.leads()).count();
+        let was_edited = self.now - self.ledger.two_leaders <= 10 * SECOND;
+        self.require(leaders <= 1 || was_edited, "P4", "two replicas lead at once");
     }
 
     /// Whether a process has seen all that there was to see for the last `period`.

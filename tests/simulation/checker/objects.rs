@@ -54,6 +54,9 @@ impl World {
 
     pub(crate) fn check_evacuation_rules(&mut self, process: usize, host: &str) {
         let objects = &self.cluster.objects;
+        if !objects.hosts.contains_key(host) {
+            return self.broken("P2", "an evacuation for a host that is gone");
+        }
         let run = objects.hosts[host].status.action.as_deref();
         // Where we did not turn it off and have no probe, Kubernetes is the second witness.
         let index = self.machine_of(host);
@@ -82,6 +85,11 @@ impl World {
     pub(crate) fn check_deletion(&mut self, index: usize, pod: &Pod) {
         self.ledger.tally.evacuations += 1;
         note!(self, "a pod of {} is deleted", name(index));
+        self.check_disruption(index, pod);
+    }
+
+    /// A pod is marked as failed, or deleted. Either lets its replacement start.
+    pub(crate) fn check_disruption(&mut self, index: usize, pod: &Pod) {
         self.check_eviction(pod);
         self.check_proof(index);
     }

@@ -7,11 +7,12 @@ use futures::{
     FutureExt,
     future::{MaybeDone, join_all, maybe_done},
 };
-use tokio::{sync::Semaphore, time::Instant};
+use jiff::Timestamp;
+use tokio::sync::Semaphore;
 
-use super::execute::{EffectError, Executor, Outcome};
+use super::{EffectError, Executor, Outcome};
 use crate::{
-    cluster::no_later_than,
+    controller::io::{Io, Time, within},
     model::Pod,
     observe::{Event, Observation},
     plan::Evacuation,
@@ -24,21 +25,21 @@ const PROMPT: Duration = Duration::from_millis(100);
 /// How long a pod's deletion waits for the write of its status.
 const STATUS_WAIT: Duration = Duration::from_secs(1);
 
-impl Executor {
+impl<I: Io> Executor<I> {
     pub(super) async fn evict(&self, host: &str, node: String, pods: Vec<Pod>) -> Outcome {
         let evict = |pod: Pod| async move {
-            if !self.election.leads() {
+            if !self.leads() {
                 return Err(EffectError::Stale);
             }
-            let why = self.cluster.evict(&pod, false).await.unwrap_or_else(|error| Some(error.to_string()));
+            let why = self.io.evict(&pod).await.unwrap_or_else(|error| Some(error.to_string()));
             Ok(why.map(|why| (pod.path(), why)))
         };
         let results = self.for_each_pod(pods, evict).await;
         if results.iter().any(|result| matches!(result, Ok(None))) {
-            self.report(Event::PodsChanged { node });
+            self.io.report(Event::PodsChanged { node });
         }
         let refusals = results.into_iter().filter_map(Result::transpose).collect::<Outcome<_>>()?;
-        self.learn(host, Observation::Evicted(refusals));
+        self.report_host(host, Observation::Evicted(refusals));
         Ok(())
     }
 
@@ -46,39 +47,36 @@ impl Executor {
         &self,
         Evacuation { node, preconditions, until, marked, pods, .. }: Evacuation,
     ) -> Outcome {
-        let may_write = || {
-            if self.clock.now() < until && self.election.leads() { Ok(()) } else { Err(EffectError::Stale) }
-        };
-        let deadline = Instant::now() + self.clock.real_time_until(until);
         self.confirm(&preconditions).await?;
         if let Some(marked) = marked {
-            may_write()?;
-            self.written(&node, no_later_than(deadline, self.cluster.mark(&marked)).await).await?;
+            self.may_evacuate(until)?;
+            self.report_write(&node, self.io.mark(&marked, Some(until)).await).await?;
         }
         if pods.is_empty() {
             return Ok(());
         }
-        let results =
-            no_later_than(deadline, self.for_each_pod(pods, |pod| self.release(pod, &may_write))).await;
-        self.report(Event::PodsChanged { node });
+        let results = self.for_each_pod(pods, |pod| self.release(pod, until)).await;
+        self.io.report(Event::PodsChanged { node });
         results.into_iter().collect()
     }
 
+    /// Asked before each write, since the proof that the machine is off is too old after `until`.
+    fn may_evacuate(&self, until: Timestamp) -> Outcome {
+        if self.now() < until && self.leads() { Ok(()) } else { Err(EffectError::Stale) }
+    }
+
     /// Marks a pod as lost with its node, and deletes it whether or not that works.
-    async fn release(&self, pod: Pod, may_write: &(impl Fn() -> Outcome + Sync)) -> Outcome {
-        may_write()?;
-        let mark = self.cluster.mark_disrupted(&pod).map(|result| {
+    async fn release(&self, pod: Pod, until: Timestamp) -> Outcome {
+        self.may_evacuate(until)?;
+        let mark = self.io.mark_disrupted(&pod, until).map(|result| {
             result.inspect_err(|error| tracing::warn!("{error}; it is deleted all the same")).is_ok()
         });
         let mut mark = pin!(maybe_done(mark));
-        tokio::select! {
-            () = &mut mark => {}
-            () = self.clock.sleep(STATUS_WAIT) => {}
-        }
+        within(self.io.clock().sleep(STATUS_WAIT), &mut mark).await;
         let has_ended = matches!(*mark, MaybeDone::Done(true));
-        may_write()?;
+        self.may_evacuate(until)?;
         // A Job's finalizer keeps its pod, so a slow write of the status still counts after the deletion.
-        let (released, ()) = tokio::join!(self.cluster.release(&pod, has_ended), mark);
+        let (released, ()) = tokio::join!(self.io.force_delete(&pod, has_ended, until), mark);
         Ok(released?)
     }
 
@@ -88,8 +86,9 @@ impl Executor {
             let place = places.acquire().await;
             let mut work = pin!(work(pod));
             tokio::select! {
+                biased;
                 output = &mut work => return output,
-                () = self.clock.sleep(PROMPT) => drop(place),
+                () = self.io.clock().sleep(PROMPT) => drop(place),
             }
             work.await
         };
