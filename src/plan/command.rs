@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Notice, Preconditions, Target, Version, step::log};
+use super::{Notice, Preconditions, Target, Version};
 use crate::model::{
     Answer, Approval, Command, Hardware, HostStatus, INTENT_DEADLINE, Identity, Intent, Milestone, Power,
     Purpose, Reading, elapsed,
@@ -125,7 +125,7 @@ impl PowerCommand {
         };
         let notice = Notice { event, message: message.into() };
         if let Some(run) = &mut status.action {
-            log(run, &notice, now);
+            run.add_to_timeline(&notice, now);
         }
         Some((version, status, notice))
     }

@@ -1,58 +1,46 @@
 //! Every decision. No I/O, clock or randomness: the same snapshot and time give the same plan.
 //!
 //! One pass plans the whole fleet, since two reconcilers could both take the last slot of a
-//! budget. Each host gets at most one effect that changes something, any number of reads, and a
-//! typed reason for whatever is not being done. A change of status is always stored before the
-//! effect that follows from it is planned.
+//! budget. Each folder is a stage, and imports only the stages that are declared before it.
+//! docs/architecture.md describes them, and how to add a step or a source of proof.
 
-mod admit;
-mod arm;
-mod bind;
-mod blockers;
-mod chores;
+mod assess;
+
+mod limits;
+
+mod action;
+
+mod decide;
+
+mod sync;
+
+mod polling;
+
+mod explain;
+
 mod command;
 mod effect;
-mod facts;
-#[cfg(test)]
-mod fixture;
-mod fleet;
-mod incident;
-mod judge;
-mod limits;
-mod looks;
-mod need;
-mod policy;
-mod proof;
-mod protect;
-mod records;
-mod remediation;
-mod remedy;
-mod report;
-mod reprovision;
-mod rescue;
-mod rota;
-mod step;
-mod storm;
-mod tidy;
+mod output;
+mod steps;
 mod time;
-mod turn;
-mod warnings;
 
 use std::collections::BTreeSet;
 
-pub use command::*;
-pub use effect::*;
 use jiff::Timestamp;
-pub use warnings::{Warning, warnings};
 
 use self::{
-    chores::Chores,
-    fleet::{Case, Fleet},
+    assess::{Fleet, HostView, assess},
     limits::Limits,
+    output::Output,
+    polling::Throttle,
     time::Time,
-    turn::Turn,
 };
-use crate::observe::{Snapshot, Task};
+pub use self::{
+    command::{InstallCommand, PowerCommand, SEND_WITHIN},
+    effect::{ActionPrecondition, Effect, Evacuation, Notice, Preconditions, Store, Target, Version},
+    explain::{Warning, warnings},
+};
+use crate::observe::Snapshot;
 
 /// What to do now.
 #[derive(Debug)]
@@ -70,67 +58,81 @@ pub struct Plan {
 /// Decides what to do about everything in `snapshot`.
 pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let time = Time::new(now, snapshot);
-    let mut effects = Vec::new();
-    let mut hand_over = false;
+    let (mut effects, mut hand_over) = (Vec::new(), false);
     if snapshot.is_synced() {
         let fleet = Fleet::new(snapshot, &time);
         if snapshot.connectivity.is_disconnected(now) {
-            fleet.cases.iter().for_each(|case| rescue::without_api_server(&fleet, case, &mut effects));
+            for host in &fleet.hosts {
+                effects.extend(rescue(decide::without_api_server(&fleet, host), None));
+            }
         } else if snapshot.connectivity.leads(now) {
             hand_over = lead(&fleet, &mut effects);
         } else {
             // A new leader must know that every probe was silent, and not only its own.
-            effects.extend(fleet.cases.iter().filter_map(|case| looks::probe_in_trouble(case, &time)));
+            effects.extend(fleet.hosts.iter().filter_map(|host| polling::probe_in_trouble(&fleet, host)));
         }
     }
     // Two hosts can want the same read.
     let mut taken = BTreeSet::new();
-    effects.retain(|effect| {
-        let task = effect.task();
-        is_free(&task, snapshot, &time) && taken.insert(task)
-    });
+    effects.retain(|effect| time.is_lane_free(&effect.task(), snapshot) && taken.insert(effect.task()));
     let own_node = snapshot.own_node.as_deref().and_then(|name| snapshot.nodes.get(name));
     let fit_to_lead = snapshot.is_synced() && own_node.is_none_or(|node| !node.object.marks().taint);
     Plan { effects, wake_at: time.wake_at(), hand_over, fit_to_lead }
 }
 
-/// Whether a lane has no effect in flight, and none that failed a moment ago.
-fn is_free(task: &Task, snapshot: &Snapshot, time: &Time) -> bool {
-    !snapshot.tasks.is_running(task) && snapshot.tasks.retry_at(task).is_none_or(|at| time.reached(at))
+/// The leader's plan. Returns whether it should hand over.
+fn lead<'a>(fleet: &'a Fleet<'a>, effects: &mut Vec<Effect>) -> bool {
+    let (mut limits, mut throttle) = (Limits::new(fleet), Throttle::new(fleet));
+    let mut hosts = Vec::from_iter(polling::due_hosts(fleet).filter(|host| host.stored.unreadable.is_none()));
+    // Repairs come first for a budget, and the control plane last.
+    hosts.sort_by_cached_key(|host| (!host.is_in_trouble(), host.is_control_plane()));
+    for host in hosts {
+        effects.extend(rescue(decide::without_status(fleet, host, &limits), Some(&mut limits)));
+        effects.extend(throttle.admit(host, plan_host(fleet, host, &mut limits)));
+    }
+    effects.extend(throttle.release());
+    effects.extend(sync::policy_statuses(fleet, &limits));
+    effects.extend(sync::action_statuses(fleet));
+    if polling::is_pruning_due(fleet) {
+        effects.extend(sync::prune_actions(fleet));
+    }
+    effects.extend(sync::remediation_statuses(fleet));
+    effects.extend(polling::look_for_guard(fleet));
+    limits.hand_over
 }
 
-fn lead(fleet: &Fleet<'_>, effects: &mut Vec<Effect>) -> bool {
-    let (mut limits, mut chores) = (Limits::new(fleet), Chores::new(fleet));
-    let mut cases: Vec<&Case<'_>> = rota::due(fleet).filter(|case| case.host.unreadable.is_none()).collect();
-    // Repairs come first for a budget, and the control plane last.
-    cases.sort_by_cached_key(|case| (!case.is_in_trouble(), case.is_control_plane()));
-    for case in cases {
-        rescue::without_status(fleet, case, &mut limits, effects);
-        let mut turn = Turn::new(fleet, case);
-        facts::absorb(&mut turn);
-        arm::assess(&mut turn);
-        incident::follow(&mut turn);
-        reprovision::offer(&mut turn);
-        step::advance(&mut turn, &mut limits);
-        admit::consider(&mut turn, &mut limits);
-        tidy::keep(&mut turn);
-        protect::assess(&mut turn);
-        looks::ask(&mut turn);
-        records::show_unreadable(&mut turn);
-        report::write(&mut turn);
-        chores.end(turn, effects);
-    }
-    effects.extend(chores.drawn());
-    effects.extend(policy::statuses(fleet, &limits));
-    records::keep(fleet, effects);
-    let is_readable = |effect: &Effect| {
-        fleet
-            .snapshot
-            .remediations
-            .get(&effect.task().name)
-            .is_some_and(|row| row.object.unreadable.is_none())
-    };
-    effects.extend(remediation::statuses(fleet).filter(is_readable));
-    effects.extend(protect::look_for_guard(fleet));
-    limits.hand_over
+/// One host's effects: any number of reads, and at most one that changes the host, its Node or its machine.
+fn plan_host<'a>(fleet: &'a Fleet<'a>, view: &'a HostView<'a>, limits: &mut Limits<'a>) -> Vec<Effect> {
+    let out = &mut Output::default();
+    let (host, mut record) = assess(fleet, view, out);
+    decide::follow_incident(&host, &mut record, out);
+    decide::offer_reinstall(&host, &mut record, out);
+    action::advance(&host, limits, &mut record, out);
+    decide::admit(&host, limits, &mut record, out);
+    limits.commit(view, &out.claims);
+    sync::host(&host, &mut record, out);
+
+    let mut effects = polling::reads(&host, &record, out);
+    effects.extend(explain::requests(&host, &record, out));
+    let explanation = explain::host(&host, &record, out);
+    let status = explanation.add_to(host.into_status(record));
+    // A changed status is stored first, so that no effect rests on something that a crash would lose.
+    effects.extend(match status == view.stored.status {
+        true => out.effect.take(),
+        false => Some(Effect::Store(Box::new(Store {
+            host: (&view.stored.meta).into(),
+            status,
+            admits: out.admits.is_some(),
+            preconditions: out.admits.take().unwrap_or_default(),
+            notices: std::mem::take(&mut out.events),
+        }))),
+    });
+    effects
+}
+
+/// The effects of a power-on that cannot be stored.
+fn rescue<'a>(rescue: Option<decide::Rescue<'a>>, limits: Option<&mut Limits<'a>>) -> Vec<Effect> {
+    let Some(decide::Rescue { host, record, out }) = rescue else { return Vec::new() };
+    limits.into_iter().for_each(|limits| limits.commit(host.view, &out.claims));
+    polling::read_bmc(&host, &record, &out).into_iter().chain(out.effect).collect()
 }

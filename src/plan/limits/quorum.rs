@@ -3,16 +3,13 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
-use super::{Limits, taking_down};
+use super::{Limits, Moment, taking_down};
 use crate::{
-    model::{Cause, Node, Pod, Reason, Step, Waiting, later, some_of},
+    model::{Cause, Node, Pod, Reason, later, some_of},
     plan::{
-        blockers::Stage,
-        fleet::{Case, NodeRow},
+        assess::{Assessment, HostView, Member},
+        output::{Output, Wait},
         time::secs,
-        turn::Turn,
     },
 };
 
@@ -34,115 +31,106 @@ enum Health {
 /// The Nodes that run one part of the control plane.
 struct Role<'a> {
     name: &'static str,
-    members: Vec<&'a NodeRow>,
+    members: Vec<&'a Node>,
     /// How many must stay healthy.
     needed: usize,
 }
 
-fn roles<'a>(control_plane: &[&'a NodeRow]) -> [Role<'a>; 2] {
+fn roles<'a>(control_plane: &[&'a Node]) -> [Role<'a>; 2] {
     let role = |name, has_it: &dyn Fn(&Node) -> bool| {
-        let members: Vec<_> = control_plane.iter().copied().filter(|row| has_it(&row.object)).collect();
+        let members = Vec::from_iter(control_plane.iter().copied().filter(|node| has_it(node)));
         Role { name, needed: members.len() / 2 + 1, members }
     };
     // Where no Node is labelled for etcd, any API server may have a member beside it.
-    let labelled = control_plane.iter().any(|row| row.object.has_etcd_role());
-    let etcd = role(if labelled { "etcd members" } else { "control-plane members" }, &|node| {
-        !labelled || node.has_etcd_role()
-    });
-    let mut api = role("API servers", &Node::runs_api_server);
+    let etcd = match control_plane.iter().any(|node| node.has_etcd_role()) {
+        true => role("etcd members", &Node::has_etcd_role),
+        false => role("control-plane members", &|_| true),
+    };
+    let api = role("API servers", &Node::runs_api_server);
     // API servers do not vote. Two are usual beside separate etcd nodes, and neither could ever be rebooted.
-    if api.members.len() == 2 {
-        api.needed = 1;
-    }
-    [etcd, api]
+    [etcd, if api.members.len() == 2 { Role { needed: 1, ..api } } else { api }]
 }
 
-/// Since when we have seen it Ready and heartbeating in this boot. A process that started later
-/// counts from its start, since it cannot know how old the boot is.
-fn up_since(row: &NodeRow, steady_since: Timestamp) -> Timestamp {
-    let conditions = row.object.conditions.iter().zip(&row.notes.conditions_since);
-    let ready = conditions.filter(|((kind, _), _)| &**kind == "Ready");
-    ready.fold(steady_since, |latest, (_, since)| latest.max(*since))
-}
-
-fn health(turn: &mut Turn<'_>, row: &NodeRow) -> Health {
-    let (time, life) = (turn.time, turn.fleet.life_of(row));
-    if !row.object.is_ready() || life.expired {
+fn health<'a>(host: &Assessment<'a>, member: &Member<'a>, check: &mut Output<'a>) -> Health {
+    let (time, liveness) = (host.time, &member.liveness);
+    if !member.node.is_ready() || liveness.expired {
         return Health::Unhealthy;
     }
-    let warm_at = later(up_since(row, life.steady_since), WARM_UP);
+    let warm_at = later(member.up_since, WARM_UP);
     let is_warm = time.reached(warm_at);
     let since = if is_warm { warm_at.max(time.connected_since) } else { time.connected_since };
+    let Some(listed) = check.ask(host.pods(member.node, since, secs(5))) else { return Health::Unchecked };
     // A kubelet writes every mirror pod after a boot, so one that is older than that shows the last boot.
     let is_stale = |pod: &Pod| {
-        pod.serves_control_plane
-            && pod.mirror_version.is_some_and(|version| version < row.notes.version_before_reboot)
-            && row.notes.rebooted.is_some_and(|at| !time.passed(at, VERSIONS_HOLD))
+        let versions = pod.mirror_version.zip(member.rebooted);
+        versions.is_some_and(|(own, (at, before))| own < before && !time.passed(at, VERSIONS_HOLD))
     };
-    match turn.pods_of(&row.object, since, secs(5)) {
-        Some(pods) if pods.value.iter().any(|pod| pod.serves_control_plane && !pod.ready) => {
-            Health::Unhealthy
-        }
-        Some(pods) if pods.value.iter().any(is_stale) => Health::Unchecked,
-        Some(_) if is_warm && life.beating && life.steady => Health::Healthy,
-        _ => Health::Unchecked,
+    let mut serving = listed.pods.iter().filter(|pod| pod.serves_control_plane);
+    if serving.clone().any(|pod| !pod.ready) {
+        Health::Unhealthy
+    } else if !serving.any(is_stale) && is_warm && liveness.beating && liveness.steady {
+        Health::Healthy
+    } else {
+        Health::Unchecked
     }
 }
 
 impl<'a> Limits<'a> {
-    /// Why this control-plane host may not go down now.
-    pub(in crate::plan) fn quorum(&self, turn: &mut Turn<'a>, stage: Stage) -> Option<Waiting> {
-        if let Some(other) = self.member_ahead(turn.case, stage) {
+    /// Checks whether this host may go down now, if it is a member of the control plane.
+    pub(crate) fn check_quorum(&self, host: &Assessment<'a>, moment: Moment, check: &mut Output<'a>) {
+        let Some(own) = host.node().filter(|node| node.is_control_plane()) else { return };
+        let is_other = |node: &&&Node| node.meta.name != own.meta.name;
+        let mut others =
+            self.control_plane.iter().filter(is_other).filter_map(|node| self.fleet.host_on(&node.meta.name));
+        if let Some(other) = others.find(|other| self.goes_first(other, host, moment)) {
             let message =
                 format!("control-plane hosts go down one at a time, and {} is being worked on", other.name());
-            return Some(turn.reason(Reason::ControlPlane, message));
+            return check.wait(Reason::ControlPlane, message);
         }
-        let own = &turn.case.node().filter(|_| !turn.case.is_silent())?.meta.name;
-        let is_own = |row: &&NodeRow| row.object.meta.name == *own;
+        // A silent member has left the quorum already.
+        if host.is_silent() {
+            return;
+        }
         let mut wait = None;
-        for role in roles(&self.control_plane).iter().filter(|role| role.members.iter().any(is_own)) {
-            let others = role.members.iter().filter(|row| !is_own(row));
-            let others: Vec<_> = others.map(|row| (&*row.object.meta.name, health(turn, row))).collect();
-            let that_are = |wanted| -> Vec<&str> {
-                others.iter().filter(|(_, health)| *health == wanted).map(|(name, _)| *name).collect()
-            };
+        for role in
+            roles(&self.control_plane).iter().filter(|role| !role.members.iter().all(|node| is_other(&node)))
+        {
+            let members =
+                role.members.iter().filter(is_other).filter_map(|node| self.fleet.member(&node.meta.name));
+            let members =
+                Vec::from_iter(members.map(|member| (&member.node.meta.name, health(host, &member, check))));
+            let that_are =
+                |wanted| Vec::from_iter(members.iter().filter(|(_, is)| *is == wanted).map(|(name, _)| name));
             let (healthy, unchecked) = (that_are(Health::Healthy).len(), that_are(Health::Unchecked));
-            if healthy + unchecked.len() < role.needed {
+            let (left, Role { name, members, needed }) = (healthy + unchecked.len(), role);
+            if left < *needed {
                 let message = format!(
-                    "only {} of {} {} would be left healthy, which is no majority",
-                    healthy + unchecked.len(),
-                    role.members.len(),
-                    role.name
+                    "only {left} of {} {name} would be left healthy, which is no majority",
+                    members.len()
                 );
-                return Some(turn.reason(Reason::ControlPlane, message));
-            }
-            if healthy < role.needed {
+                return check.wait(Reason::ControlPlane, message);
+            } else if healthy < *needed {
                 let message = format!(
                     "the other control-plane members are being checked, and count once they have been up for {}s and their pods have reported: {}",
                     WARM_UP.as_secs(),
                     some_of(&unchecked)
                 );
-                wait.get_or_insert(turn.reason(Reason::NotChecked, message));
+                wait.get_or_insert(Wait::new(Reason::NotChecked, message));
             }
         }
-        wait
+        check.waits.extend(wait);
     }
 
-    /// Another member whose action must end first.
-    fn member_ahead(&self, case: &Case<'a>, stage: Stage) -> Option<&'a Case<'a>> {
-        let fleet = self.fleet;
-        let is_other = |row: &&&NodeRow| case.node().is_none_or(|own| own.meta.name != row.object.meta.name);
-        // A member that is only being drained does not hold up the fence of a silent one.
-        let goes_first = |other: &&Case<'_>| {
-            let started = self.members_admitted.contains(&other.name()) || other.is_claimed(fleet.time);
-            match (taking_down(other, fleet), stage) {
-                (Some(run), _) if run.step > Step::PowerOff => true,
-                (_, Stage::Send) => false,
-                (Some(run), Stage::Start) => !case.is_silent() || run.cause == Some(Cause::Silent),
-                (None, Stage::Start) => started,
+    /// Whether the action of another member must end first. One that is only being drained does
+    /// not hold up the fence of a silent member.
+    fn goes_first(&self, other: &HostView<'a>, host: &HostView<'a>, moment: Moment) -> bool {
+        match (taking_down(other), moment) {
+            (Some(run), _) if run.progress().is_past_power_off() => true,
+            (_, Moment::Send) => false,
+            (Some(run), Moment::Start) => !host.is_silent() || run.cause == Some(Cause::Silent),
+            (None, Moment::Start) => {
+                self.members_admitted.contains(&other.name()) || other.may_have_new_action()
             }
-        };
-        let others = self.control_plane.iter().filter(is_other);
-        others.filter_map(|row| fleet.case_on(&row.object.meta.name)).find(goes_first)
+        }
     }
 }

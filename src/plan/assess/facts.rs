@@ -1,0 +1,289 @@
+//! Writes what this process has seen into the host's status, where it survives a restart.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Assessor, BmcTrust, command::POWER_OFF_SHOWS};
+use crate::{
+    model::{
+        Address, Answer, Boot, Command, DAY, FaultKind, Hardware, INTENT_DEADLINE, Intent, Milestone, OffBy,
+        Power, Reading, RefusedLogin, Settling, digest, elapsed, later, login_pause, names,
+    },
+    observe::{Reply, Seen},
+    plan::time::secs,
+};
+
+/// An accepted power-off that has done nothing to a live node for this long never will.
+const FORGET_POWER_OFF: Duration = secs(600);
+
+impl Assessor<'_, '_> {
+    pub(super) fn record_facts(&mut self) {
+        self.pull_back_future_times();
+        self.record_node();
+        self.record_reading();
+        self.record_start();
+        self.record_answer();
+        self.record_probe();
+        let time = self.host.time;
+        self.status.recent_boots.retain(|at| time.age(*at) < DAY);
+        self.status.last_automatic_off.take_if(|at| time.age(*at) >= DAY);
+    }
+
+    pub(super) fn reads_off(&self) -> bool {
+        self.status.power == Some(Power::Off)
+    }
+
+    /// A time from a clock that was ahead of ours would make everything that we read since look older.
+    fn pull_back_future_times(&mut self) {
+        let (status, now) = (&mut self.status, self.host.time.now);
+        let (intent, earlier) =
+            status.intent.as_mut().map(|intent| (&mut intent.at, intent.earlier_unanswered.as_mut())).unzip();
+        let times = [
+            intent,
+            earlier.flatten(),
+            status.action.as_mut().map(|run| &mut run.since),
+            status.boot.as_mut().map(|boot| &mut boot.seen),
+            status.started.as_mut(),
+            status.incident_since.as_mut(),
+            status.settling.as_mut().and_then(|settling| settling.since.as_mut()),
+            status.login_refused.as_mut().map(|refusal| &mut refusal.at),
+            status.last_automatic_off.as_mut(),
+        ];
+        times.into_iter().flatten().chain(&mut status.recent_boots).for_each(|time| *time = now.min(*time));
+        status.reprovision.iter_mut().for_each(|offer| offer.expires = offer.expires.min(later(now, DAY)));
+    }
+
+    fn record_node(&mut self) {
+        let (host, status) = (self.host, &mut self.status);
+        status.policy = host.policy().map(|policy| policy.meta.name.clone());
+        if let Some(former) = host.binding.former {
+            status.former_node = Some(former.object.meta.uid.clone());
+        }
+        status.node_name = host.node().map(|node| node.meta.name.clone());
+        let Some(node) = host.node() else { return (status.boot, status.probed) = (None, None) };
+        if status.boot.as_ref().is_none_or(|boot| boot.id != node.boot_id) {
+            // A quick reboot is over before any incident opens.
+            if status.boot.is_some() && status.action.is_none() {
+                status.settling.get_or_insert(Settling { by_itself: true, ..Settling::default() });
+            }
+            let (id, seen) = (node.boot_id.clone(), host.time.now);
+            status.boot = Some(Boot { id, seen, powered: false, shutting_down: false });
+            status.settling.iter_mut().for_each(|settling| settling.since = None);
+        }
+        if let Some(boot) = &mut status.boot {
+            // Kubernetes overwrites the kubelet's message once the node has gone quiet.
+            boot.shutting_down = node.shutting_down || (boot.shutting_down && !host.is_up());
+        }
+    }
+
+    /// Stores the BMC's last reading, and notes a start that it shows.
+    fn record_reading(&mut self) {
+        let (host, bmc, was_off) = (self.host, &self.host.notes.bmc, self.reads_off());
+        let status = &mut self.status;
+        if bmc.faults >= 2 || status.power.is_none() {
+            status.power = Some(Power::Unknown);
+        }
+        let Some(Seen { at, value: reading }) = bmc.reading.as_ref().filter(|_| bmc.faults < 2) else {
+            return;
+        };
+        let old = status.hardware.take();
+        // Another Node's machine says nothing about this one's starts, so its last reset is kept for later.
+        let foreign =
+            host.node().and_then(|own| self.fleet.node_index.stranger_on(&reading.identity, own)).is_some();
+        let was_off = was_off && old.as_ref().is_none_or(|old| old.identity.is_still(&reading.identity));
+        let starting = !foreign && (reading.power == Power::On || reading.booting);
+        // Whether a BMC outweighs a person's word is decided once we know whose BMC it is.
+        let left_off = starting
+            && status.confirmed_off.is_none()
+            && status.off_by.take_if(|by| *by != OffBy::Person).is_some();
+        let shows_start = !foreign && old.as_ref().is_some_and(|old| old.shows_start(reading));
+        if reading.power == Power::Off {
+            status.started = None;
+        } else if left_off || (starting && was_off) || shows_start {
+            status.started.get_or_insert(*at);
+        }
+        let old = old.unwrap_or_default();
+        // A fallback such as IPMI knows less about the same machine.
+        let knows_less =
+            reading.used_fallback && old.identity.is_still(&reading.identity) && old.capabilities.reads_power;
+        let read_only = bmc.checked.map_or(old.read_only, |_| bmc.may_control == Some(false));
+        let (capabilities, booting) = (reading.capabilities, reading.booting);
+        status.power = Some(reading.power);
+        status.hardware = Some(match knows_less {
+            true => Hardware { capabilities, booting, read_only, ..old },
+            false => Hardware {
+                identity: reading.identity.clone(),
+                manufacturer: reading.manufacturer.clone(),
+                model: reading.model.clone(),
+                capabilities,
+                last_reset: if foreign { old.last_reset } else { reading.last_reset.clone() },
+                booting,
+                read_only,
+                alternate_password: reading.used_alternate,
+            },
+        });
+        // Not `boot.seen`, which is as late as the status was stored.
+        let in_this_boot =
+            host.binding.node.is_some_and(|node| *at >= node.notes.rebooted.unwrap_or(node.first_seen));
+        if let Some(boot) = status.boot.as_mut().filter(|_| in_this_boot) {
+            boot.powered |= reading.power == Power::On && host.liveness.beating;
+        }
+    }
+
+    /// A host that is seen to start has `bootTimeout`, whoever started it. A further start does not
+    /// extend that, or a machine in a boot loop would keep its pods for ever.
+    fn record_start(&mut self) {
+        let (host, time) = (self.host, self.host.time);
+        let is_recent =
+            |at: &Timestamp| *at >= host.liveness.quiet_since && time.age(*at) < host.boot_timeout();
+        if !self.reads_off() {
+            self.status.started = self.status.started.or(host.notes.bmc.came_on.filter(is_recent));
+        }
+        let is_over = |at| self.is_heard_since(at) && (host.is_up() || !host.has_time_to_boot(Some(at)));
+        self.status.started = self.status.started.filter(|at| !is_over(*at));
+        if host.is_up() && !self.reads_off() {
+            self.status.off_by.take_if(|by| *by != OffBy::Person);
+        }
+        let is_new = self.status.started.is_some() && host.stored.status.started.is_none();
+        if is_new && !host.liveness.beating && self.status.action.is_none() {
+            self.out.announce(
+                Milestone::SeenStarting,
+                "somebody else has started it, so it gets its time to boot",
+            );
+        }
+    }
+
+    /// Whether the node has heartbeated since it was seen to start.
+    fn is_heard_since(&self, started: Timestamp) -> bool {
+        let (liveness, time) = (&self.host.liveness, self.host.time);
+        let heard_after =
+            |at, pause| liveness.beating && liveness.quiet_since > later(time.watched_since(at), pause);
+        // The old boot can still be heard: before a slow reset acts, or all at once through a stalled watch.
+        let reset = self.status.intent.as_ref().filter(|intent| intent.command == Command::Reset);
+        let runs_on = || {
+            elapsed(liveness.steady_since, liveness.quiet_since) >= liveness.lease / 8
+                && reset.is_none_or(|reset| heard_after(reset.at, INTENT_DEADLINE))
+        };
+        heard_after(started, secs(2)) && (self.status.has_booted_since(started) || runs_on())
+    }
+
+    /// Stores what the BMC made of our last command, and forgets a command that no longer matters.
+    fn record_answer(&mut self) {
+        let Some(mut intent) = self.status.intent.take() else { return };
+        let sent = self.host.notes.work().sent.as_ref().map(|sent| &sent.value);
+        if let Some(sent) =
+            sent.filter(|sent| sent.intended == intent.at && intent.answer == Answer::Unanswered)
+        {
+            match &sent.result {
+                Ok(()) => intent.answer = Answer::Accepted,
+                Err(fault) if fault.kind == FaultKind::OutcomeUnknown => {}
+                Err(_) => (intent.answer, intent.tries) = (Answer::Refused, intent.tries.saturating_sub(1)),
+            }
+        }
+        let is_over = self.status.action.is_none()
+            && self.is_obsolete(&intent)
+            && self.host.time.watched(intent.at, INTENT_DEADLINE);
+        self.status.intent = (!is_over).then_some(intent);
+    }
+
+    /// Whether a command is not why the machine is off, or will be.
+    fn is_obsolete(&self, intent: &Intent) -> bool {
+        let (host, status, beating) = (self.host, &self.status, self.host.liveness.beating);
+        let rebooted = status.started.is_some() || status.has_booted_since(intent.at);
+        // A slow command can end the very boot that seems to have outlived it.
+        let shown_by = later(host.time.watched_since(intent.at), POWER_OFF_SHOWS);
+        let read_on = |seen: &Seen<Box<Reading>>| {
+            let is_own =
+                status.armed.as_ref().is_none_or(|armed| armed.identity.is_still(&seen.value.identity));
+            is_own && seen.at >= shown_by && seen.value.power == Power::On
+        };
+        let outlived = (beating && host.liveness.quiet_since >= shown_by)
+            || host.notes.bmc.reading.as_ref().is_some_and(read_on);
+        !intent.may_have_turned_off()
+            || (rebooted && outlived)
+            || (beating && host.time.watched(intent.at, FORGET_POWER_OFF))
+    }
+
+    /// The probe counts only for a node that accepts it while healthy.
+    fn record_probe(&mut self) {
+        let Some(node) = self.host.binding.node.filter(|_| self.host.liveness.beating) else { return };
+        let Some(probe) = node.notes.probe.as_ref().map(|probe| probe.value) else { return };
+        if probe.reply == Reply::Accepted && node.object.kubelet_addresses().any(|own| own == probe.address) {
+            self.status.probed = Some(probe.address.to_string());
+        } else if node.notes.missed_while_alive >= 2 {
+            self.status.probed = None;
+        }
+    }
+
+    /// Stores a refused login, and returns whether it may not be tried yet. No host that shares the
+    /// login tries it during the pause, across restarts too, since each try could lock the account.
+    pub(super) fn record_login(&mut self) -> bool {
+        let (host, bmc) = (self.host, &self.host.notes.bmc);
+        let refused = bmc.fault.as_ref().filter(|fault| fault.kind == FaultKind::LoginRefused).and(bmc.asked);
+        if refused.is_none() && self.fleet.refused_logins.is_empty() {
+            return false;
+        }
+        let basis = self.login_basis();
+        // A read from before our term may only seem later, by another replica's clock.
+        let works = bmc.fault.is_none() && bmc.asked >= Some(host.time.leader_since);
+        let own = &mut self.status.login_refused;
+        own.take_if(|own| own.basis != basis || (works && bmc.asked > Some(own.at)));
+        if let Some(at) = refused.filter(|at| own.as_ref().is_none_or(|own| *at >= next_login(own))) {
+            let earlier = own.as_ref().map_or(0, |own| own.earlier.saturating_add(1));
+            *own = Some(RefusedLogin { at, earlier, basis: basis.clone() });
+        }
+        let next = self.fleet.refused_logins.get(&*basis).copied().max(own.as_ref().map(next_login));
+        // We cannot watch Metal3's Secrets. Once this process has seen the refusal itself, the
+        // driver keeps the pause, and ends it when the password changes.
+        let driver_pauses = host.stored.spec.metal3_host.is_some() && bmc.asked.is_some();
+        !driver_pauses && next.is_some_and(|at| !host.time.reached(at))
+    }
+
+    /// A digest of the BMC and of the versions of its Secrets.
+    fn login_basis(&self) -> String {
+        let spec = &self.host.stored.spec;
+        let scope =
+            spec.bmc.as_ref().and_then(|bmc| bmc.address.parse::<Address>().ok()).map(|at| at.login_scope());
+        let mut parts = vec![scope.or_else(|| spec.metal3_host.clone()).unwrap_or_default()];
+        for secret in spec.secrets().filter_map(|name| self.fleet.snapshot.secrets.get(name)) {
+            parts.push(format!("{}/{}", secret.object.uid, secret.object.version));
+        }
+        digest(&parts.iter().map(String::as_str).collect::<Vec<_>>(), 12)
+    }
+
+    /// Takes a person's `confirm-off`, or cancels it at any sign of life. Returns whether it did either.
+    pub(super) fn record_persons_word(&mut self, trust: &BmcTrust) -> bool {
+        let (host, bmc, reads_off) = (self.host, &self.host.notes.bmc, self.reads_off());
+        let status = &mut self.status;
+        let new_boot = host.stored.status.boot.as_ref().map(|boot| &boot.id)
+            != status.boot.as_ref().map(|boot| &boot.id);
+        let reads_on = status.power == Some(Power::On) && bmc.faults == 0 && bmc.reading.is_some();
+        let sign_of_life = match host.liveness.shows_life() || new_boot {
+            true => Some("the node has shown life"),
+            false => (reads_on && trust.unidentified.is_none()).then_some("its BMC reads On"),
+        };
+        let is_given = host.names_incident(names::CONFIRM_OFF, status.incident.as_deref());
+        match sign_of_life {
+            Some(sign) if is_given || status.confirmed_off.is_some() => {
+                status.confirmed_off = None;
+                // A BMC that cannot read power will never say that it has been started.
+                if !reads_off && status.off_by.take_if(|by| *by != OffBy::Person).is_some() {
+                    status.started.get_or_insert(host.time.now);
+                }
+                self.out.announce(Milestone::ConfirmationVoid, format!("confirm-off is void: {sign}"));
+            }
+            None if is_given && host.liveness.is_quiet() => {
+                status.confirmed_off = Some(host.time.now);
+                self.out.announce(Milestone::ConfirmedOff, "a person says that the machine is off");
+            }
+            _ => return false,
+        }
+        true
+    }
+}
+
+/// When a refused login may be tried again: a little after the driver's own pause has ended.
+pub(super) fn next_login(refusal: &RefusedLogin) -> Timestamp {
+    later(refusal.at, login_pause(refusal.earlier.saturating_add(1)) + secs(30))
+}

@@ -1,0 +1,89 @@
+//! What clears each reason to wait. Object names are DNS names, so they are safe in a command.
+
+use serde_json::{Value, json};
+
+use crate::{
+    model::{Reason, Waiting, printable},
+    plan::{
+        assess::HostView,
+        output::{Remedy, Wait},
+        sync::{resume_policy, storm_remedy},
+    },
+};
+
+/// A wait as people see it.
+pub(super) fn with_remedy(wait: &Wait, host: &HostView<'_>) -> Waiting {
+    let patch = |spec: Value| {
+        format!("kubectl patch pbmh {} --type merge -p '{}'", host.name(), json!({"spec": spec}))
+    };
+    let remedy = match &wait.remedy {
+        Remedy::PinCertificate(found) if host.stored.spec.bmc.is_some() => {
+            let bmc = json!({"bmc": {"certificateSha256": found, "caBundle": null}});
+            format!("if that is the BMC's certificate: {}", patch(bmc))
+        }
+        Remedy::Usual | Remedy::PinCertificate(_) => usual(wait.reason, host),
+        Remedy::AcceptUuid(uuid) => {
+            let identity = json!({"identity": {"uuid": uuid, "serial": null, "unchecked": null}});
+            format!("{}; if it is the right machine: {}", usual(wait.reason, host), patch(identity))
+        }
+        Remedy::ResumePolicy(name) => resume_policy(name),
+        Remedy::EditPolicy(name) => format!("kubectl edit powerpolicy {name}"),
+        Remedy::ApproveAction(name) => format!("powerhand approve {name}"),
+        Remedy::Shown(remedy) => remedy.clone(),
+    };
+    Waiting { reason: wait.reason, message: wait.message.clone(), remedy }
+}
+
+fn usual(reason: Reason, view: &HostView<'_>) -> String {
+    use Reason::*;
+    let host = view.name();
+    let node = view.node().map_or(host, |node| &node.meta.name);
+    let policy = view.policies.first().map_or("NAME", |policy| &policy.meta.name);
+    let edit = format!("kubectl edit pbmh {host}");
+    let force = format!("powerhand reboot --force {host}");
+    let only_resets = view.stored.status.hardware.as_ref().is_some_and(|it| !it.capabilities.reads_power);
+    match reason {
+        InvalidSpec | BmcUnsupported => format!("correct its spec: {edit}"),
+        NoNode => format!("join the machine to the cluster, or set spec.nodeName: {edit}"),
+        NoHeartbeat => format!("it is armed once its node heartbeats; to start it: {force}"),
+        NoCredentials | LoginRefused => {
+            let secret = view.stored.spec.bmc.as_ref().map_or("of its Metal3 host", |bmc| &bmc.credentials_name);
+            format!("correct the username and password in the Secret {}; that takes effect at once", printable(secret, 253))
+        }
+        CertificateRejected => "give the BMC a certificate that this check accepts, or change the check".into(),
+        BmcUnreachable => format!("check the BMC and its address from the controller's network: powerhand bmc status {}", view.stored.spec.address_for_shell()),
+        Forbidden => "give the BMC's account the right to control power".into(),
+        NotSeenOn | IdentityMismatch => format!("check that spec.bmc.address is this machine's BMC, and set spec.nodeName if it has the wrong Node: {edit}"),
+        IdentityUnverifiable => format!("say what the BMC must report in spec.identity, then reboot it once: {edit}"),
+        IdentityUnproven => format!("powerhand reboot {host}"),
+        DuplicateHost => format!("delete or correct one of the two: {edit}"),
+        Metal3Unlinked => format!("set spec.metal3Host, or spec.metal3Detached if its host is detached: {edit}"),
+        BmcContradicted => format!("check that the BMC is this machine's and reset it, then: powerhand resume {host}"),
+        Held => format!("powerhand resume {host}"),
+        Parked => format!("mend the machine, then: powerhand resume {host}"),
+        NoPolicy => format!("apply a PowerPolicy that selects it, or act yourself: {force}"),
+        SeveralPolicies | InvalidPolicy => format!("kubectl edit powerpolicy {policy}"),
+        ObserveMode => format!(r#"kubectl patch powerpolicy {policy} --type merge -p '{{"spec":{{"mode":"Automatic"}}}}'"#),
+        NeedsApproval => "powerhand approve ACTION".into(),
+        Storm => storm_remedy(host),
+        RateLatched => resume_policy(policy),
+        RateReserved => format!("wait, or raise limits.hostsPerDay: kubectl edit powerpolicy {policy}"),
+        Budget => format!("wait for those hosts, raise limits.maxUnavailable, or pass it: {force}"),
+        ControlPlane => "bring the other members back first; powerhand bmc cycle ADDRESS passes every limit".into(),
+        Cordoned => format!("kubectl uncordon {node}"),
+        OtherRemediator | ShuttingDown | FirmwareJob | Autonomy => format!("wait for that to end, or act yourself: {force}"),
+        OwnHost => "run a second replica on another node: kubectl -n powerhand-system scale deployment powerhand --replicas 2".into(),
+        Window | Silent | Unhealthy | Booting => format!("wait, or act now: {force}"),
+        NoProof => format!("if you know that the machine is off: powerhand confirm-off {host}"),
+        FoundOff | TurnedOff if only_resets => format!("turn it on by hand, or reset it: {force}"),
+        FoundOff | TurnedOff => format!("powerhand on {host}"),
+        PodBlocked => format!("make room in that disruption budget, or pass it by deleting the action and: {force}"),
+        InstallerArmed => format!("clear it in the BMC, or list it in spec.allowedBootTargets if it is normal: {edit}"),
+        CommandRefused => "look at the BMC; the command is tried again".into(),
+        PodsNotReady => format!("mend those pods, or stop waiting for them: powerhand resume {host}"),
+        NeedsReprovisionApproval => format!("powerhand reprovision {host}"),
+        WriteFailed => "check the controller's permissions and any admission webhooks: powerhand doctor".into(),
+        NotChecked | Queued | Draining | PoweringOff | Evacuating | BackOff | LateCommand | Staggered | PoweringOn
+        | Probation | Settling | ClearingInstaller => format!("wait; to stop all work on it: powerhand hold {host}"),
+    }
+}

@@ -1,0 +1,212 @@
+//! Every reason why an action may not start, or may not go on to cut the power.
+
+use super::Limits;
+use crate::{
+    model::{ActionType, Cause, Meta, Node, OffBy, Period, Reason, names, some_of},
+    plan::{
+        assess::{Assessment, HostView, Record, wait_for_fault},
+        output::{Output, Remedy, Wait},
+        steps::ActionRequest,
+    },
+};
+
+/// When an action is checked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Moment {
+    Start,
+    /// It is running, and about to send its power-off.
+    Send,
+}
+
+impl<'a> Limits<'a> {
+    /// Everything that stands in the way of `request`.
+    pub(crate) fn check(
+        &self,
+        host: &Assessment<'a>,
+        record: &Record,
+        request: ActionRequest,
+        moment: Moment,
+    ) -> Output<'a> {
+        let mut check = Output { waits: holds(host), ..Output::default() };
+        match request.cause {
+            // Nothing but a hold, an installer or the wrong machine stops the boot that we owe.
+            None | Some(Cause::LeftOff) => check.waits.extend(unusable_for_people(host, request.kind)),
+            Some(cause) => {
+                check.waits.extend(host.only_observed(request.describe()));
+                if request.only_evacuates() {
+                    return check;
+                }
+                check.waits.extend(match cause {
+                    Cause::NeverJoined => unusable_for_people(host, request.kind),
+                    _ => host.trust.unarmed().cloned(),
+                });
+                check_others_work(host, record, request, &mut check);
+            }
+        }
+        let is_planned = request.kind == ActionType::Reboot && request.cause.is_none() && !request.force;
+        if moment == Moment::Start && is_planned && record.off_by.is_some_and(|by| by != OffBy::Fence) {
+            check.wait(Reason::TurnedOff, "it is off, and somebody may be working on it");
+        }
+        if moment == Moment::Start && (is_planned || request.cause == Some(Cause::Uptime)) {
+            check.waits.extend(outside_window(host));
+        }
+        let (is_off, takes_down) = (host.power.is_off(), request.takes_down() && !host.power.is_off());
+        if takes_down {
+            self.check_fleet(host, request, moment, &mut check);
+        }
+        // A host that still works is not turned off unless it could be turned on again.
+        // A reset is a boot, whatever state it finds.
+        let must_boot = request.boots() && !(host.control.reads_power() && (is_off || host.is_hung()));
+        let is_persons_boot = request.kind == ActionType::PowerOn && request.cause.is_none() && is_off;
+        if check.waits.is_empty() && (must_boot || is_persons_boot) {
+            installer(host, &[], &mut check);
+        }
+        if check.waits.is_empty() && takes_down {
+            self.own_host(host, &mut check);
+        }
+        check
+    }
+
+    /// Checks the storm, the budget, the quorum and the rate, for an action that takes a running host down.
+    pub(crate) fn check_fleet(
+        &self,
+        host: &Assessment<'a>,
+        request: ActionRequest,
+        moment: Moment,
+        check: &mut Output<'a>,
+    ) {
+        let group = self.group(host);
+        let is_forced_by_person = request.force && request.cause.is_none();
+        if !is_forced_by_person {
+            check.waits.extend(group.check_storm(host, request.cause));
+            if moment == Moment::Start && !host.is_silent() {
+                group.check_budget(host, check);
+            }
+        }
+        self.check_quorum(host, moment, check);
+        // The latch does not stop those admitted within the rate, or two hosts would block each other.
+        if let Some(cause) = request.cause.filter(|_| moment == Moment::Start) {
+            group.check_rate(host, cause, check);
+        }
+    }
+}
+
+pub(crate) fn holds(host: &HostView<'_>) -> Vec<Wait> {
+    let held = |meta: &Meta, whose: &str| {
+        Some(Wait::new(Reason::Held, format!("{whose} is on hold: {}", meta.annotations.get(names::HOLD)?)))
+    };
+    let policies = host.policies.iter().map(|policy| &policy.meta).filter_map(|meta| {
+        Some(held(meta, &format!("the policy {}", meta.name))?.with(Remedy::ResumePolicy(meta.name.clone())))
+    });
+    held(&host.stored.meta, "the host").into_iter().chain(policies).collect()
+}
+
+/// Why a person's command cannot go through this host's BMC.
+fn unusable_for_people(host: &Assessment<'_>, kind: ActionType) -> Option<Wait> {
+    if kind == ActionType::PowerOff && host.power.confirmed_off {
+        return None;
+    }
+    // A machine that has never joined has no Node to be checked against.
+    let is_harmless = |wait: &Wait| kind == ActionType::PowerOn && wait.reason == Reason::NoNode;
+    let unread = (!host.trust.is_read).then(|| Wait::new(Reason::NotChecked, "its BMC is being read"));
+    host.trust.unusable.clone().or(unread).or(host
+        .trust
+        .unidentified
+        .clone()
+        .filter(|wait| !is_harmless(wait)))
+}
+
+/// Checks that nothing but its disks, or an `approved` target, would start at its next boot.
+pub(crate) fn installer<'a>(host: &Assessment<'a>, approved: &[&str], check: &mut Output<'a>) {
+    match check.ask(host.next_boot(None)) {
+        None => check.wait(Reason::NotChecked, "its next boot is being checked"),
+        Some(Err(fault)) => {
+            let wait = wait_for_fault(fault);
+            check
+                .waits
+                .push(Wait { message: format!("its next boot cannot be checked: {}", wait.message), ..wait });
+        }
+        Some(Ok(next)) => {
+            let mut armed = next.unapproved(&host.stored.spec.allowed_boot_targets);
+            armed.retain(|target| !approved.contains(target));
+            if !armed.is_empty() {
+                let message = format!(
+                    "it is not booted while {} is armed, which could start an installer",
+                    some_of(&armed)
+                );
+                check.wait(Reason::InstallerArmed, message);
+            }
+        }
+    }
+}
+
+/// A mistake in a policy, or a second policy, must not release the reboots that wait for a window.
+fn outside_window(host: &HostView<'_>) -> Option<Wait> {
+    if let Some((name, error)) =
+        host.policies.iter().find_map(|it| Some((&it.meta.name, it.invalid.as_ref()?)))
+    {
+        let message = format!("the policy {name} is invalid, so its windows are unknown: {error}");
+        return Some(Wait::new(Reason::InvalidPolicy, message).with(Remedy::EditPolicy(name.clone())));
+    }
+    let windows = host.policies.iter().flat_map(|policy| &policy.spec.maintenance_windows);
+    let next = windows.filter_map(|window| window.opening(host.time.now)).min()?;
+    (!host.time.reached(next))
+        .then(|| Wait::new(Reason::Window, format!("the next maintenance window opens at {next}")))
+}
+
+/// Checks that nobody else is working on the host, before something is done automatically.
+fn check_others_work<'a>(
+    host: &Assessment<'a>,
+    record: &Record,
+    request: ActionRequest,
+    check: &mut Output<'a>,
+) {
+    if !host.control.metered {
+        match check.ask(host.firmware_job()) {
+            Some(true) => check.wait(Reason::FirmwareJob, "its BMC is running a firmware job"),
+            // A fence waits for the first look to end, but not for it to work.
+            None if host.trust.unarmed().is_none() => {
+                check.wait(Reason::NotChecked, "its BMC is being checked for a firmware job")
+            }
+            Some(false) | None => {}
+        }
+    }
+    let Some(node) = host.node() else { return };
+    if node.cordoned && !node.marks().cordon {
+        check.wait(Reason::Cordoned, "somebody else has cordoned its Node");
+    }
+    if let Some(mark) = other_tools_mark(node) {
+        check.wait(Reason::OtherRemediator, format!("another tool is working on its Node: {mark}"));
+    }
+    if host.boot().is_some_and(|boot| boot.shutting_down) {
+        check.wait(Reason::ShuttingDown, "its kubelet has said that the node is shutting down");
+    }
+    if request.is_repair() {
+        check.waits.extend(autonomy(host, record, node));
+    }
+}
+
+/// A taint or annotation with which another tool says that it is working on a node.
+fn other_tools_mark(node: &Node) -> Option<&str> {
+    const KEYS: [&str; 3] =
+        ["karpenter.sh/disrupted", "karpenter.sh/rebooting", "ToBeDeletedByClusterAutoscaler"];
+    let is_foreign = |key: &&str| {
+        KEYS.contains(key)
+            || key.split('/').next().is_some_and(|domain| domain.ends_with("medik8s.io"))
+            || (*key == names::OUT_OF_SERVICE && node.marks().out_of_service.is_none())
+    };
+    let kured = node.meta.annotations.get(names::KURED_REBOOTING).map(|_| names::KURED_REBOOTING);
+    node.taints.iter().map(|taint| &*taint.key).find(is_foreign).or(kured)
+}
+
+/// OpenYurt's annotations say how long silence is to be taken for a partition.
+fn autonomy(host: &HostView<'_>, record: &Record, node: &Node) -> Option<Wait> {
+    let annotations = &node.meta.annotations;
+    let for_ever = names::AUTONOMY_FOREVER.into_iter().find(|key| annotations.is_true(key));
+    let key = for_ever.unwrap_or(names::AUTONOMY_DURATION);
+    let value = annotations.get(key).filter(|value| !value.is_empty())?;
+    // Zero and negative durations mean for ever, and so does one that we cannot read.
+    let since = record.incident_since.unwrap_or(host.time.now);
+    let is_over = value.parse::<Period>().is_ok_and(|period| host.time.watched(since, period.0));
+    (!is_over).then(|| Wait::new(Reason::Autonomy, format!("its Node has OpenYurt autonomy: {key}={value}")))
+}

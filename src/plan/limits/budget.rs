@@ -1,0 +1,106 @@
+//! How many hosts may be down at once (`maxUnavailable`), and turned off in a day (`hostsPerDay`).
+
+use super::{Group, taking_down};
+use crate::{
+    model::{Cause, DAY, PolicySpec, Reason, Running, some_of},
+    plan::{
+        assess::HostView,
+        output::{Claim, Output},
+    },
+};
+
+/// Only the first few in a queue say who they wait for; else each step of a roll would rewrite them all.
+const TOLD_IN_FULL: usize = 3;
+
+pub(crate) fn latch_message(rules: &PolicySpec) -> String {
+    format!("more than hostsPerDay ({}) hosts needed a power-off in 24 hours", rules.limits.hosts_per_day)
+}
+
+fn why_unavailable(host: &HostView<'_>) -> Option<&'static str> {
+    let status = &host.stored.status;
+    match host.node() {
+        _ if status.action.is_some() || host.may_have_new_action() => Some("is being worked on"),
+        None => status.armed.as_ref().map(|_| "has no Node"),
+        _ if status.parked.is_some() => Some("is parked"),
+        _ if status.off_by.is_some() => Some("is off"),
+        Some(node) if node.cordoned => Some("is cordoned"),
+        _ if !host.is_healthy() => Some("is not healthy"),
+        _ => status.settling.as_ref().map(|_| "has only just come back"),
+    }
+}
+
+impl<'a> Group<'a> {
+    pub(super) fn count(&mut self, host: &'a HostView<'a>) {
+        let (status, is_starting) = (&host.stored.status, host.may_have_new_action());
+        self.members.push(host);
+        self.unavailable.extend(why_unavailable(host).map(|_| host));
+        self.working.extend((is_starting || taking_down(host).is_some()).then_some(host));
+
+        let resumed = host.policy().and_then(|policy| policy.status.resumed);
+        let is_recent = |at| Some(at) > resumed && host.time.age(at) < DAY;
+        // An action keeps the place that it was admitted to, however long it waits.
+        let is_about_to = |run: &Running| {
+            let has_sent = status.intent.as_ref().is_some_and(|intent| intent.action == run.uid);
+            run.cause.is_some()
+                && run.request().takes_down()
+                && !run.progress().is_past_power_on()
+                && !has_sent
+        };
+        let is_stored = status.action.as_deref().is_some_and(is_about_to)
+            || status.last_automatic_off.is_some_and(is_recent);
+        self.stored_offs += usize::from(is_stored);
+        self.turned_off.extend((is_stored || is_starting).then(|| host.name()));
+    }
+
+    pub(super) fn admit(&mut self, host: &'a HostView<'a>, is_automatic: bool) {
+        for list in [&mut self.unavailable, &mut self.working] {
+            if !list.iter().any(|other| other.name() == host.name()) {
+                list.push(host);
+            }
+        }
+        self.turned_off.extend(is_automatic.then(|| host.name()));
+    }
+
+    /// Checks `hostsPerDay`. It comes last, since only a host that nothing else stops latches the policy.
+    pub(super) fn check_rate(&self, host: &HostView<'a>, cause: Cause, check: &mut Output<'a>) {
+        let allowed = host.rules().limits.hosts_per_day.rounded_up(self.members.len());
+        let is_new = !self.turned_off.contains(host.name());
+        let is_latched = host.policy().is_some_and(|policy| policy.status.incident.is_some());
+        if !is_latched && is_new && cause == Cause::Uptime && self.turned_off.len() >= allowed.div_ceil(2) {
+            return check.wait(Reason::RateReserved, "reboots for age leave half of hostsPerDay for repairs");
+        }
+        // A latch set before the last host within the rate has started would stop that one too.
+        if is_new && self.stored_offs >= allowed && check.waits.is_empty() {
+            check.claims.push(Claim::Latch);
+        }
+        if is_latched || (is_new && self.turned_off.len() >= allowed) {
+            check.wait(Reason::RateLatched, latch_message(host.rules()));
+        }
+    }
+
+    /// Checks `maxUnavailable`.
+    pub(super) fn check_budget(&self, host: &HostView<'a>, check: &mut Output<'a>) {
+        let max = host.rules().limits.max_unavailable;
+        // Sick hosts would block each other for ever if they counted as unavailable.
+        let counted = if host.is_in_trouble() { &self.working } else { &self.unavailable };
+        let mut others = counted.iter().filter(|other| other.name() != host.name());
+        let is_used_up = others.clone().nth(max.rounded_down(self.members.len()) - 1).is_some();
+        // Its own late heartbeat may be all that the hosts ahead of it wait for.
+        let is_merely_late = host.node().is_some() && !host.liveness.beating && !host.is_in_trouble();
+        if !(is_used_up || (is_merely_late && self.queue > 0)) {
+            return;
+        }
+        check.claims.push(Claim::PlaceInBudgetQueue);
+        if !is_used_up || (self.queue >= TOLD_IN_FULL && !host.is_in_trouble()) {
+            return check
+                .wait(Reason::Budget, format!("maxUnavailable is {max}, and other hosts are ahead of it"));
+        }
+        let describe = |other: &&HostView<'_>| match other.shown(Reason::PodsNotReady).next() {
+            Some(pods) => format!("{} is back, but {}", other.name(), pods.message),
+            None => format!("{} {}", other.name(), why_unavailable(other).unwrap_or("is being worked on")),
+        };
+        let named = Vec::from_iter(others.by_ref().take(5).map(describe));
+        let more = if others.next().is_some() { ", and more" } else { "" };
+        check.wait(Reason::Budget, format!("maxUnavailable is {max}, and {}{more}", some_of(&named)));
+    }
+}

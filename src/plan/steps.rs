@@ -1,0 +1,149 @@
+//! The table of steps, and the kinds of action that run through them.
+//!
+//! Outside `action`, the stages ask this table about a step and do not name steps themselves.
+
+use jiff::Timestamp;
+
+use super::Notice;
+use crate::model::{Action, ActionType, Cause, Entry, Milestone, Phase, Running, Step};
+
+const TIMELINE_LIMIT: usize = 40;
+
+/// How far an action has got with its machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    /// The machine is untouched.
+    Preparing,
+    /// The power-off is about to be sent.
+    TurningOff,
+    /// The power-off is being proved, and the pods are released.
+    Fencing,
+    /// The machine is off, and waits for its boot.
+    Off,
+    Booting,
+    /// The outcome is certain, and our marks come off.
+    Ending,
+}
+
+/// What the other stages need to know of a step.
+pub(crate) struct StepInfo {
+    pub(crate) progress: Progress,
+    /// It may write to the BMC, and so may wait for as long as that BMC fails.
+    pub(crate) writes_to_bmc: bool,
+}
+
+impl Step {
+    pub(crate) const fn info(self) -> StepInfo {
+        use Progress::*;
+        let (progress, writes_to_bmc) = match self {
+            Self::Taint => (Preparing, false),
+            Self::Drain => (Preparing, false),
+            Self::PowerOff => (TurningOff, true),
+            Self::Prove => (Fencing, true),
+            Self::Evacuate => (Fencing, false),
+            Self::BackOff => (Off, false),
+            Self::ArmInstaller => (Off, true),
+            Self::PowerOn => (Off, true),
+            Self::Recover => (Booting, false),
+            Self::Probation => (Booting, false),
+            Self::Finish => (Ending, false),
+            Self::Done => (Ending, false),
+        };
+        StepInfo { progress, writes_to_bmc }
+    }
+}
+
+impl Progress {
+    pub(crate) fn is_past_power_off(self) -> bool {
+        match self {
+            Self::Preparing | Self::TurningOff => false,
+            Self::Fencing | Self::Off | Self::Booting | Self::Ending => true,
+        }
+    }
+
+    pub(crate) fn is_past_power_on(self) -> bool {
+        match self {
+            Self::Preparing | Self::TurningOff | Self::Fencing | Self::Off => false,
+            Self::Booting | Self::Ending => true,
+        }
+    }
+}
+
+impl Running {
+    pub(crate) fn progress(&self) -> Progress {
+        self.step.info().progress
+    }
+
+    pub(crate) fn request(&self) -> ActionRequest {
+        ActionRequest { kind: self.kind, cause: self.cause, force: self.drain.is_none() }
+    }
+
+    /// Adds to its timeline. Retries of one thing make one line, and the start is never dropped.
+    pub(crate) fn add_to_timeline(&mut self, notice: &Notice, now: Timestamp) {
+        if self.timeline.last().is_some_and(|last| last.message == notice.message) {
+            return;
+        }
+        if self.timeline.len() >= TIMELINE_LIMIT {
+            self.timeline.remove(TIMELINE_LIMIT / 2);
+        }
+        self.timeline.push(Entry { time: now, event: notice.event, message: notice.message.clone() });
+    }
+}
+
+/// What an action does and why, whether it is only asked for or running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ActionRequest {
+    pub(crate) kind: ActionType,
+    /// Why the controller made it. A person's action has none.
+    pub(crate) cause: Option<Cause>,
+    pub(crate) force: bool,
+}
+
+impl From<&Action> for ActionRequest {
+    fn from(action: &Action) -> Self {
+        Self { kind: action.spec.kind, cause: action.spec.cause, force: action.spec.force }
+    }
+}
+
+impl ActionRequest {
+    /// The machine was found off, so no command is sent.
+    pub(crate) fn only_evacuates(self) -> bool {
+        self.kind == ActionType::PowerOff && self.cause == Some(Cause::FoundOff)
+    }
+
+    pub(crate) fn takes_down(self) -> bool {
+        self.kind != ActionType::PowerOn && !self.only_evacuates()
+    }
+
+    pub(crate) fn boots(self) -> bool {
+        self.kind != ActionType::PowerOff
+    }
+
+    pub(crate) fn is_repair(self) -> bool {
+        self.cause.is_some_and(|cause| cause != Cause::Uptime)
+    }
+
+    /// What it does, in words that follow "would".
+    pub(crate) fn describe(self) -> &'static str {
+        match (self.kind, self.force) {
+            _ if self.only_evacuates() => "evacuate it",
+            (ActionType::Reboot, true) => "cut its power, evacuate it and boot it",
+            (ActionType::Reboot, false) => "drain and reboot it",
+            (ActionType::PowerOff, true) => "cut its power and evacuate it",
+            (ActionType::PowerOff, false) => "drain it and shut it down",
+            (ActionType::PowerOn, _) => "turn it on",
+            (ActionType::Reprovision, _) => "reinstall it",
+        }
+    }
+}
+
+impl Phase {
+    /// What is announced for an action that ends in this phase.
+    pub(crate) fn milestone(self) -> Milestone {
+        match self {
+            Self::Succeeded => Milestone::Succeeded,
+            Self::Cancelled => Milestone::Cancelled,
+            Self::Failed | Self::Pending | Self::Running => Milestone::Failed,
+        }
+    }
+}
