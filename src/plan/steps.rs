@@ -1,6 +1,6 @@
 //! The table of steps, and the kinds of action that run through them.
 //!
-//! Outside `action`, the stages ask this table about a step and do not name steps themselves.
+//! The other stages ask this table what a step means for the machine, so a new step needs no change in them.
 
 use jiff::Timestamp;
 
