@@ -14,7 +14,7 @@ struct Module {
     path: Vec<String>,
     /// The paths that it names and that begin with `crate` or `super`, each from the crate's root.
     imports: Vec<Vec<String>>,
-    /// The fields that follow a dot.
+    /// The fields and methods that follow a dot.
     fields: Vec<String>,
 }
 
@@ -167,5 +167,83 @@ fn a_forbidden_import_is_found_however_it_is_written() {
         assert_eq!(faults(source).first().map(String::as_str), Some(fault), "{source}");
     }
     let allowed = "mod plan { /** [`crate::bmc`] */ pub(crate) use crate::model; #[cfg(test)] mod file; }";
+    assert_eq!(faults(allowed), [""; 0]);
+}
+
+/// These stages get what the planner has assessed, and no raw observation.
+const WITHOUT_OBSERVATIONS: [&str; 5] = ["limits", "action", "decide", "sync", "explain"];
+/// It reports failed writes, which only the snapshot knows of.
+const MAY_OBSERVE: &str = "plan::explain::warnings";
+/// These stages decide, so they must not read the fields of a status that only explain.
+const DECIDING: [&str; 3] = ["limits", "action", "decide"];
+const EXPLAINING_FIELDS: [&str; 2] = ["waiting", "state"];
+
+fn stage_faults(modules: &[Module]) -> Vec<String> {
+    let (rows, mut faults) = (table("Stage"), Vec::new());
+    let position = |name: &str| rows.iter().position(|row| row.name == name);
+    for module in modules {
+        let [top, stage, ..] = &module.path[..] else { continue };
+        if top != "plan" {
+            continue;
+        }
+        let (name, own) = (module.name(), position(stage));
+        if own.is_none() && module.path.len() > 2 {
+            faults.push(format!("{stage} has no row"));
+        }
+        let may_import = |other: &String| match (own, position(other)) {
+            (_, None) => other != "*",
+            (Some(own), Some(at)) => at == own || (at < own && rows[own].may_import.contains(other)),
+            (None, Some(_)) => false,
+        };
+        let may_observe = name == MAY_OBSERVE || !WITHOUT_OBSERVATIONS.contains(&stage.as_str());
+        for import in &module.imports {
+            match &import[..] {
+                [top, other, ..] if top == "plan" && !may_import(other) => {
+                    faults.push(format!("{name} imports {other}"))
+                }
+                [top, ..] if top == "observe" && !may_observe => {
+                    faults.push(format!("{name} imports observe"))
+                }
+                _ => {}
+            }
+        }
+        if DECIDING.contains(&stage.as_str()) {
+            let read = module.fields.iter().filter(|field| EXPLAINING_FIELDS.contains(&field.as_str()));
+            faults.extend(read.map(|field| format!("{name} reads .{field}")));
+        }
+    }
+    faults
+}
+
+#[test]
+fn each_stage_of_the_planner_imports_only_earlier_ones() {
+    let modules = our_crate();
+    for row in table("Stage") {
+        let name = format!("plan::{}", row.name);
+        assert!(modules.iter().any(|module| module.name() == name), "there is no module {name}");
+    }
+    assert_eq!(stage_faults(&modules), [""; 0]);
+}
+
+#[test]
+fn each_rule_for_the_stages_can_fail() {
+    let faults = |plan| stage_faults(&crate_of(&format!("mod plan {{ {plan} }}"), |_| String::new()));
+    for (source, fault) in [
+        ("mod assess { use crate::plan::decide::Repair; }", "plan::assess imports decide"),
+        (
+            "mod limits { mod rate { use super::super::{time, action}; } }",
+            "plan::limits::rate imports action",
+        ),
+        ("mod limits { use super::*; }", "plan::limits imports *"),
+        ("mod time { use super::assess::Host; }", "plan::time imports assess"),
+        ("mod explain { use crate::{model, observe::Seen}; }", "plan::explain imports observe"),
+        ("mod decide { fn f() { status.waiting.is_empty(); } }", "plan::decide reads .waiting"),
+        ("mod action { fn f() { host.status.state; } }", "plan::action reads .state"),
+        ("mod extra { mod file; }", "extra has no row"),
+    ] {
+        assert_eq!(faults(source), [fault], "{source}");
+    }
+    let allowed =
+        "use self::decide; mod decide { use super::{assess, time}; } mod polling { use crate::observe; }";
     assert_eq!(faults(allowed), [""; 0]);
 }
