@@ -174,7 +174,7 @@ pub enum Milestone {
 
 impl Milestone {
     /// Whether a person should hear of it.
-    pub fn is_warning(self) -> bool {
+    pub(crate) fn is_warning(self) -> bool {
         use Milestone::*;
         matches!(
             self,

@@ -152,7 +152,7 @@ impl Address {
     }
 
     /// The place that counts failed logins and locks accounts: one BMC, or all of Robot.
-    pub fn login_scope(&self) -> String {
+    pub(crate) fn login_scope(&self) -> String {
         match self {
             Self::Redfish { origin, .. } => origin.to_string(),
             Self::Ipmi { host, port, .. } => format!("ipmi://{host}:{port}"),

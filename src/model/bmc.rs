@@ -79,7 +79,7 @@ pub const fn login_pause(refusals_in_a_row: u32) -> Duration {
 
 /// The one line of a saved password, without the blank lines and the byte order mark that editors add. Spaces
 /// are kept. A blank text gives an empty line, and a text of several lines gives `None`.
-pub fn only_line(saved: &str) -> Option<&str> {
+pub(crate) fn only_line(saved: &str) -> Option<&str> {
     let lines = saved.trim_start_matches('\u{feff}').split(['\r', '\n']);
     let mut lines = lines.filter(|line| !line.trim().is_empty());
     let first = lines.next().unwrap_or_default();

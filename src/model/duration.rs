@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 pub const MINUTE: Duration = Duration::from_secs(60);
-pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+pub(crate) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const TEN_YEARS: u64 = 3650 * DAY.as_secs();
 const UNITS: [(&str, u64); 4] = [("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 
@@ -27,7 +27,7 @@ impl<const MIN: u64, const MAX: u64> Period<MIN, MAX> {
 }
 
 /// `duration` as people type it: `1h30m`.
-pub fn go_style(duration: Duration) -> String {
+pub(crate) fn go_style(duration: Duration) -> String {
     Period::<0>(duration).to_string()
 }
 

@@ -47,7 +47,7 @@ pub struct HostSpec {
 impl HostSpec {
     /// The BMC's address, quoted for a shell. An address that does not parse may hold a password, so a
     /// placeholder is given instead.
-    pub fn address_for_shell(&self) -> String {
+    pub(crate) fn address_for_shell(&self) -> String {
         match self.bmc.as_ref().filter(|bmc| bmc.address.parse::<super::Address>().is_ok()) {
             Some(bmc) => format!("'{}'", bmc.address.trim().replace('\'', r"'\''")),
             None => "ADDRESS".into(),

@@ -66,7 +66,7 @@ impl Identity {
     }
 
     /// Whether the serial number or the SKU is `serial`.
-    pub fn has_serial(&self, serial: &str) -> bool {
+    pub(crate) fn has_serial(&self, serial: &str) -> bool {
         [&self.serial, &self.sku]
             .into_iter()
             .flatten()
@@ -92,7 +92,7 @@ impl Identity {
     }
 
     /// The best identifier, for messages.
-    pub fn describe(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         match (self.provider_ids.first(), &self.uuid, &self.serial) {
             (Some(id), ..) => id.clone(),
             (_, Some(uuid), serial) if self.machine_id().is_some() || serial.is_none() => {

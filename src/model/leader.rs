@@ -1,7 +1,7 @@
 //! The Lease on which replicas elect a leader.
 
 /// How long a follower waits for a silent leader.
-pub const LEADER_LEASE_SECONDS: u64 = 15;
+pub(crate) const LEADER_LEASE_SECONDS: u64 = 15;
 
 /// The leader's Lease.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

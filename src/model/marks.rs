@@ -54,7 +54,7 @@ impl Node {
     }
 
     /// Whether anything of ours is on it.
-    pub fn is_marked(&self) -> bool {
+    pub(crate) fn is_marked(&self) -> bool {
         self.meta.annotations.get(names::MARKS).is_some() || self.has_taint(names::REBOOTING, NO_SCHEDULE)
     }
 

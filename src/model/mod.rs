@@ -29,12 +29,12 @@ pub use action::{
 };
 pub use address::{Address, AddressError, Privilege};
 pub use approval::{Approval, Grant, InstallMethod, Installer, Offer};
-pub use bmc::{BmcSpec, Credentials, LoginMethod, login_pause, only_line};
-pub use duration::{DAY, MINUTE, Period, go_style};
+pub use bmc::{BmcSpec, Credentials, LoginMethod, login_pause};
+pub use duration::{MINUTE, Period};
 pub use host::{Host, HostSpec, IdentitySpec};
 pub use identity::{Identity, MachineId};
 pub use int_or_percent::IntOrPercent;
-pub use leader::{LEADER_LEASE_SECONDS, LeaderLease};
+pub use leader::LeaderLease;
 pub use marks::Marks;
 pub use node::{Node, NodeLease, Taint};
 pub use object::{Meta, STATUS_NOT_WRITTEN, Stored, StringMap};
@@ -45,14 +45,22 @@ pub use policy::{
 };
 pub use power::{BmcFault, Capabilities, Command, FaultKind, NextBoot, Power, Purpose, Reading};
 pub use remediation::{Remediation, RemediationSpec, RemediationStatus};
-pub use report::{APPROVED, ARMED, Condition, FALLBACK, HELD, PROTECTED, Reason, Waiting};
+pub use report::{APPROVED, ARMED, Condition, FALLBACK, PROTECTED, Reason, Waiting};
 pub use selector::{Labels, Operator, Requirement, Selector};
 pub use status::{
     Arming, Boot, Hardware, HostState, HostStatus, Metal3Hold, Metal3Mode, OffBy, RefusedLogin, Settling,
 };
-pub use step::{Answer, INTENT_DEADLINE, Intent, Outcome, Running, Step};
-pub use text::{digest, printable, some_of};
+pub use step::{Answer, Intent, Outcome, Running, Step};
 pub use window::{Weekday, Window, elapsed, later};
+
+pub(crate) use self::{
+    bmc::only_line,
+    duration::{DAY, go_style},
+    leader::LEADER_LEASE_SECONDS,
+    report::HELD,
+    step::INTENT_DEADLINE,
+    text::{digest, printable, some_of},
+};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

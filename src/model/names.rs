@@ -7,7 +7,7 @@ pub const NODE_LEASES: &str = "kube-node-lease";
 /// The Lease on which replicas elect a leader.
 pub const LEADER_LEASE: &str = "powerhand";
 /// The admission policy binding with which the guard covers Nodes.
-pub const GUARD_BINDING: &str = "powerhand-guard-nodes";
+pub(crate) const GUARD_BINDING: &str = "powerhand-guard-nodes";
 
 /// Annotation on a host or policy: no command at all.
 pub const HOLD: &str = "powerhand.io/hold";
@@ -35,16 +35,16 @@ pub const REBOOTING: &str = "powerhand.io/rebooting";
 /// The taint that lets Kubernetes detach a dead node's volumes.
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 /// The labels of a Node that runs an API server: today's, the older one, RKE's and MicroK8s's.
-pub const API_SERVER_ROLES: [&str; 4] = [
+pub(crate) const API_SERVER_ROLES: [&str; 4] = [
     "node-role.kubernetes.io/control-plane",
     "node-role.kubernetes.io/master",
     "node-role.kubernetes.io/controlplane",
     "node.kubernetes.io/microk8s-controlplane",
 ];
 /// The label that k3s, RKE and RKE2 put on every etcd member.
-pub const ETCD_ROLE: &str = "node-role.kubernetes.io/etcd";
+pub(crate) const ETCD_ROLE: &str = "node-role.kubernetes.io/etcd";
 /// OpenShift's label on a Node that runs only the third etcd member, beside two full members.
-pub const ETCD_ARBITER: &str = "node-role.kubernetes.io/arbiter";
+pub(crate) const ETCD_ARBITER: &str = "node-role.kubernetes.io/arbiter";
 /// Node annotations that, set to `true`, stop Cluster Autoscaler and Karpenter from removing it.
 pub const KEEP_NODE: [&str; 2] =
     ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
@@ -55,20 +55,20 @@ pub const MACHINE: &str = "cluster.x-k8s.io/machine";
 /// Cluster API's annotation on a Node: its Machine's namespace.
 pub const MACHINE_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
 /// Cluster API's annotation on a Machine that no health check may repair.
-pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
+pub(crate) const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
 /// medik8s's annotation on a remediation: its Node.
 pub const REMEDIATION_NODE: &str = "remediation.medik8s.io/node-name";
 /// medik8s's annotation on a remediation that it has given up on.
-pub const REMEDIATION_TIMED_OUT: &str = "remediation.medik8s.io/nhc-timed-out";
+pub(crate) const REMEDIATION_TIMED_OUT: &str = "remediation.medik8s.io/nhc-timed-out";
 /// OpenYurt's annotation on a Node: how long to assume a partition.
 pub const AUTONOMY_DURATION: &str = "node.openyurt.io/autonomy-duration";
 /// OpenYurt's older annotations, which mean for ever.
 pub const AUTONOMY_FOREVER: [&str; 2] = ["node.beta.openyurt.io/autonomy", "apps.openyurt.io/binding"];
 /// kured's annotation on a Node that it is rebooting.
-pub const KURED_REBOOTING: &str = "weave.works/kured-reboot-in-progress";
+pub(crate) const KURED_REBOOTING: &str = "weave.works/kured-reboot-in-progress";
 
 /// Whether a Node annotation is one that we read. The rest are dropped to save memory.
-pub fn is_read_on_nodes(key: &str) -> bool {
+pub(crate) fn is_read_on_nodes(key: &str) -> bool {
     [MARKS, APPROVE_REPROVISION, MACHINE, MACHINE_NAMESPACE, AUTONOMY_DURATION, KURED_REBOOTING]
         .contains(&key)
         || KEEP_NODE.contains(&key)

@@ -53,7 +53,7 @@ impl Node {
     }
 
     /// Where its kubelet may be probed: its first address, then on a dual-stack node the first of the other family.
-    pub fn kubelet_addresses(&self) -> impl Iterator<Item = SocketAddr> {
+    pub(crate) fn kubelet_addresses(&self) -> impl Iterator<Item = SocketAddr> {
         let other = self.kubelet.and_then(|first| {
             let ip = self.addresses.iter().find(|ip| ip.is_ipv4() != first.is_ipv4())?;
             Some(SocketAddr::new(*ip, first.port()))
@@ -62,7 +62,7 @@ impl Node {
     }
 
     /// The one of [`Self::kubelet_addresses`] that a host's status names in `probed`.
-    pub fn probed_address(&self, probed: Option<&str>) -> Option<SocketAddr> {
+    pub(crate) fn probed_address(&self, probed: Option<&str>) -> Option<SocketAddr> {
         let probed = probed?.parse().ok()?;
         self.kubelet_addresses().find(|address| *address == probed)
     }
@@ -74,17 +74,17 @@ impl Node {
     }
 
     /// Whether it is a member of the control plane, in any role.
-    pub fn is_control_plane(&self) -> bool {
+    pub(crate) fn is_control_plane(&self) -> bool {
         self.runs_api_server() || self.has_etcd_role() || self.has_label(names::ETCD_ARBITER)
     }
 
     /// Whether its labels say that it runs an API server.
-    pub fn runs_api_server(&self) -> bool {
+    pub(crate) fn runs_api_server(&self) -> bool {
         names::API_SERVER_ROLES.iter().any(|role| self.has_label(role))
     }
 
     /// Whether it is labelled as an etcd member. Only some distributions do that.
-    pub fn has_etcd_role(&self) -> bool {
+    pub(crate) fn has_etcd_role(&self) -> bool {
         self.has_label(names::ETCD_ROLE)
     }
 

@@ -90,7 +90,7 @@ pub struct Stored<Spec, Status> {
 
 impl<Spec, Status> Stored<Spec, Status> {
     /// What to do if its status cannot be read. `kind` is kubectl's word for it.
-    pub fn remedy_for_unreadable(&self, kind: &str) -> String {
+    pub(crate) fn remedy_for_unreadable(&self, kind: &str) -> String {
         let name = &self.meta.name;
         let name =
             name.split_once('/').map_or(name.clone(), |(namespace, name)| format!("-n {namespace} {name}"));

@@ -37,22 +37,22 @@ impl Pod {
     ///
     /// A kubelet marks a deleted pod as finished, then unmounts its volumes, and only then removes the pod.
     /// Until then a StatefulSet cannot replace it.
-    pub fn is_movable(&self) -> bool {
+    pub(crate) fn is_movable(&self) -> bool {
         self.has_workload() && !self.released && (self.terminating || !self.finished)
     }
 
     /// Whether its controller can run it on another node.
-    pub fn has_workload(&self) -> bool {
+    pub(crate) fn has_workload(&self) -> bool {
         self.controller.as_ref().is_some_and(|(kind, _)| kind != "Node" && kind != "DaemonSet")
     }
 
     /// Whether an evacuation still has to delete it.
-    pub fn needs_evacuating(&self) -> bool {
+    pub(crate) fn needs_evacuating(&self) -> bool {
         self.is_movable() && !self.stays_on_dead_node
     }
 
     /// Whether a rolling reboot must wait for it: it should be Ready, and is not.
-    pub fn holds_up_a_roll(&self) -> bool {
+    pub(crate) fn holds_up_a_roll(&self) -> bool {
         let is_job = self.controller.as_ref().is_some_and(|(kind, _)| kind == "Job");
         !self.ready && !self.finished && !self.terminating && !is_job
     }

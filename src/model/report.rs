@@ -11,7 +11,7 @@ pub const ARMED: &str = "Armed";
 /// The host condition that says whether its fallbackBmc can be used.
 pub const FALLBACK: &str = "FallbackUsable";
 /// The host condition that is present during a hold, and so says when that began.
-pub const HELD: &str = "Held";
+pub(crate) const HELD: &str = "Held";
 /// The host condition that says whether the guard covers it.
 pub const PROTECTED: &str = "Protected";
 /// The host condition that says what became of its approve-reprovision annotation.
@@ -115,7 +115,7 @@ pub enum Reason {
 
 impl Reason {
     /// Whether the wait is a normal part of the work, which ends by itself.
-    pub fn passes_by_itself(self) -> bool {
+    pub(crate) fn passes_by_itself(self) -> bool {
         use Reason::*;
         matches!(
             self,

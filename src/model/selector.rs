@@ -66,7 +66,7 @@ impl<'a> Labels<'a> {
 
 impl Selector {
     /// Whether it selects a host with these labels.
-    pub fn selects(&self, labels: Labels<'_>) -> bool {
+    pub(crate) fn selects(&self, labels: Labels<'_>) -> bool {
         let holds = |requirement: &Requirement| {
             let value = labels.get(&requirement.key);
             let listed = value.is_some_and(|value| requirement.values.iter().any(|own| own == value));

@@ -134,7 +134,7 @@ pub struct Hardware {
 
 impl Hardware {
     /// Whether `reading` shows that the machine has been started since this was stored.
-    pub fn shows_start(&self, reading: &Reading) -> bool {
+    pub(crate) fn shows_start(&self, reading: &Reading) -> bool {
         let reset = self.last_reset.is_some()
             && reading.last_reset.is_some()
             && self.last_reset != reading.last_reset;
@@ -158,7 +158,7 @@ pub struct Arming {
 
 impl Arming {
     /// Whether a fallback that reports `identity` answers for this machine.
-    pub fn accepts_from_fallback(&self, identity: &Identity) -> bool {
+    pub(crate) fn accepts_from_fallback(&self, identity: &Identity) -> bool {
         self.fallback.as_deref().into_iter().chain([&self.identity]).any(|known| known.is_still(identity))
     }
 }
@@ -232,12 +232,12 @@ impl HostStatus {
     }
 
     /// Whether its Node's boot ID was first seen after `time`.
-    pub fn has_booted_since(&self, time: Timestamp) -> bool {
+    pub(crate) fn has_booted_since(&self, time: Timestamp) -> bool {
         self.boot.as_ref().is_some_and(|boot| boot.seen > time)
     }
 
     /// Whether the last thing that we did to the machine may have left it off.
-    pub fn owes_power(&self) -> bool {
+    pub(crate) fn owes_power(&self) -> bool {
         self.off_by == Some(OffBy::Fence) || self.intent.as_ref().is_some_and(Intent::may_have_turned_off)
     }
 }

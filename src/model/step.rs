@@ -11,7 +11,7 @@ use super::{ActionType, Cause, Command, Drain, Entry, Grant, Identity, Phase, Po
 
 /// How long after its intent was stored a command may still arrive at the BMC. If the opposite command were
 /// sent sooner, the first could arrive last and undo it.
-pub const INTENT_DEADLINE: Duration = Duration::from_secs(60);
+pub(crate) const INTENT_DEADLINE: Duration = Duration::from_secs(60);
 
 /// The steps of an action, in order. Each type of action skips some.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -79,7 +79,7 @@ pub struct Running {
 
 impl Running {
     /// Records the movable pods of each workload that this step sees for the first time.
-    pub fn note_pods(&mut self, pods: &[Pod]) {
+    pub(crate) fn note_pods(&mut self, pods: &[Pod]) {
         let is_new = |pod: &&Pod| pod.is_movable() && !self.moving.contains_key(&pod.workload());
         for pod in pods.iter().filter(is_new).collect::<Vec<_>>() {
             self.moving.entry(pod.workload()).or_default().push(pod.uid.clone());
@@ -87,7 +87,7 @@ impl Running {
     }
 
     /// Whether a pod came to the node after this step had begun to move its workload.
-    pub fn is_replacement(&self, pod: &Pod) -> bool {
+    pub(crate) fn is_replacement(&self, pod: &Pod) -> bool {
         self.moving.get(&pod.workload()).is_some_and(|uids| !uids.contains(&pod.uid))
     }
 }
@@ -130,17 +130,17 @@ pub enum Answer {
 
 impl Intent {
     /// Whether the command takes power away.
-    pub fn is_off(&self) -> bool {
+    pub(crate) fn is_off(&self) -> bool {
         matches!(self.command, Command::ForceOff | Command::Shutdown)
     }
 
     /// Whether this or an earlier try may have turned the machine off.
-    pub fn may_have_turned_off(&self) -> bool {
+    pub(crate) fn may_have_turned_off(&self) -> bool {
         self.is_off() && (self.tries > 0 || self.earlier_unanswered.is_some())
     }
 
     /// When the latest unanswered command was stored. Such a command may still arrive.
-    pub fn unanswered(&self) -> Option<Timestamp> {
+    pub(crate) fn unanswered(&self) -> Option<Timestamp> {
         if self.answer == Answer::Unanswered { Some(self.at) } else { self.earlier_unanswered }
     }
 }

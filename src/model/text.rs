@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 /// `text` as one printable line of at most `limit` characters, safe for a terminal or a status.
-pub fn printable(text: &str, limit: usize) -> String {
+pub(crate) fn printable(text: &str, limit: usize) -> String {
     let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut chars = text.trim().chars().map(|c| if c.is_control() || reorders(c) { ' ' } else { c });
     let mut line: String = chars.by_ref().take(limit).collect();
@@ -15,7 +15,7 @@ pub fn printable(text: &str, limit: usize) -> String {
 }
 
 /// The first `length` hex digits of a digest of `parts`.
-pub fn digest(parts: &[&str], length: usize) -> String {
+pub(crate) fn digest(parts: &[&str], length: usize) -> String {
     let mut hash = Sha256::new();
     for part in parts {
         hash.update(part);
@@ -27,7 +27,7 @@ pub fn digest(parts: &[&str], length: usize) -> String {
 }
 
 /// The first few of `names`, and how many more there are.
-pub fn some_of<S: AsRef<str>>(names: &[S]) -> String {
+pub(crate) fn some_of<S: AsRef<str>>(names: &[S]) -> String {
     const SHOWN: usize = 5;
     let shown = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
     match names.len().saturating_sub(SHOWN) {

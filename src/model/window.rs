@@ -48,7 +48,7 @@ impl Window {
     ///
     /// If a daylight-saving change skips the start time, the window opens later by the size of that change.
     /// If the start time occurs twice, the first counts.
-    pub fn opening(&self, now: Timestamp) -> Option<Timestamp> {
+    pub(crate) fn opening(&self, now: Timestamp) -> Option<Timestamp> {
         let today = now.to_zoned(self.time_zone.clone()).date();
         let on_its_day = |date: &civil::Date| {
             self.days.is_empty()

@@ -11,7 +11,7 @@ use crate::model::elapsed;
 ///
 /// If an outage of ours went unnoticed, the heartbeats that it hid would count against healthy nodes. So this
 /// is shorter than the 10 s between two heartbeats.
-pub const DISCONNECTED_AFTER: Duration = Duration::from_secs(8);
+const DISCONNECTED_AFTER: Duration = Duration::from_secs(8);
 
 /// The result of one round of the election.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -126,7 +126,7 @@ fn wiring(spec: &HostSpec) -> String {
 
 impl HostNotes {
     /// The results of its action's effects.
-    pub fn work(&self) -> &WorkNotes {
+    pub(crate) fn work(&self) -> &WorkNotes {
         self.work.as_deref().unwrap_or(&NO_WORK)
     }
 

@@ -14,11 +14,12 @@ mod tasks;
 use std::{collections::HashMap, time::Duration};
 
 pub use action::ActionNotes;
-pub use connectivity::{Connectivity, Contact, DISCONNECTED_AFTER};
+pub use connectivity::{Connectivity, Contact};
 pub use event::{Change, Event, Observation, Owners, Probe, Reply, Sent};
 pub use host::{BmcNotes, HostNotes, WorkNotes};
 use jiff::Timestamp;
-pub use node::{Heartbeats, NodeNotes, USUAL_LEASE, overdue_after};
+pub use node::{Heartbeats, NodeNotes};
+pub(crate) use node::{USUAL_LEASE, overdue_after};
 pub use table::{Object, Row, Table};
 pub use tasks::{Ending, Lane, Task, Tasks};
 

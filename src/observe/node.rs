@@ -10,12 +10,12 @@ use crate::model::{Node, NodeLease, elapsed};
 /// A kubelet renews up to 4% late by design, and its write takes a moment.
 const LEASE_SLACK: Duration = Duration::from_secs(2);
 /// The kubelet's default Lease duration.
-pub const USUAL_LEASE: Duration = Duration::from_secs(40);
+pub(crate) const USUAL_LEASE: Duration = Duration::from_secs(40);
 /// As many as the highest `flapping.count` that a policy may have.
 const FLAPS_KEPT: usize = 32;
 
 /// How long after a heartbeat the next is overdue, for a Lease that lasts `lease`.
-pub fn overdue_after(lease: Duration) -> Duration {
+pub(crate) fn overdue_after(lease: Duration) -> Duration {
     lease / 4 + LEASE_SLACK
 }
 
@@ -46,7 +46,7 @@ impl Heartbeats {
     ///
     /// One heartbeat does not, since a watch can deliver an old one late. Old ones arrive in a burst, so two
     /// that arrive at least half an interval apart do.
-    pub fn surely_after(&self, since: Timestamp) -> Option<Timestamp> {
+    pub(crate) fn surely_after(&self, since: Timestamp) -> Option<Timestamp> {
         let (previous, last) = self.previous.zip(self.last)?;
         (previous >= since && elapsed(previous, last) >= self.lease.duration / 8).then_some(last)
     }

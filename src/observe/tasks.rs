@@ -46,7 +46,7 @@ pub enum Lane {
 impl Lane {
     /// Whether an effect in this lane can end without waking the planner. What the effect found out may still
     /// wake it.
-    pub fn is_background(self) -> bool {
+    pub(crate) fn is_background(self) -> bool {
         matches!(self, Self::Check | Self::Probe | Self::Owners | Self::Guard)
     }
 }
@@ -90,27 +90,27 @@ impl Tasks {
     }
 
     /// How many objects have an effect of this lane in flight.
-    pub fn running_in(&self, lane: Lane) -> usize {
+    pub(crate) fn running_in(&self, lane: Lane) -> usize {
         self.0.iter().filter(|(task, state)| task.lane == lane && state.running).count()
     }
 
     /// The objects whose last effect of this lane is in flight, or did not work.
-    pub fn unfinished_in(&self, lane: Lane) -> impl Iterator<Item = &str> {
+    pub(crate) fn unfinished_in(&self, lane: Lane) -> impl Iterator<Item = &str> {
         self.0.keys().filter(move |task| task.lane == lane).map(|task| &*task.name)
     }
 
     /// When the lane may be used again, if its last effect did not work.
-    pub fn retry_at(&self, task: &Task) -> Option<Timestamp> {
+    pub(crate) fn retry_at(&self, task: &Task) -> Option<Timestamp> {
         self.0.get(task).map(|state| state.retry)
     }
 
     /// The objects whose status cannot be written: since when, and why.
-    pub fn unstored(&self, now: Timestamp) -> impl Iterator<Item = (&Task, &Seen<String>)> {
+    pub(crate) fn unstored(&self, now: Timestamp) -> impl Iterator<Item = (&Task, &Seen<String>)> {
         self.0.keys().filter_map(move |task| Some((task, self.unstored_of(task, now)?)))
     }
 
     /// Since when and why this one object's status cannot be written.
-    pub fn unstored_of(&self, task: &Task, now: Timestamp) -> Option<&Seen<String>> {
+    pub(crate) fn unstored_of(&self, task: &Task, now: Timestamp) -> Option<&Seen<String>> {
         self.0.get(task)?.unstored.as_ref().filter(|failure| now >= later(failure.at, UNSTORED_AFTER))
     }
 
