@@ -14,7 +14,7 @@ use super::{ActionType, Cause, Command, Drain, Entry, Grant, Identity, Phase, Po
 pub(crate) const INTENT_DEADLINE: Duration = Duration::from_secs(60);
 
 /// The steps of an action, in order. Each type of action skips some.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Step {
     Taint,
     Drain,
