@@ -73,7 +73,10 @@ impl World {
                 self.transcript.reasons(at, "policy", &old.waiting, &status.waiting);
                 self.edit_policy(name, |policy| policy.status = *status);
             }
-            Effect::HoldMetal3(..) | Effect::Prune(_) | Effect::StoreRemediation(..) => {
+            Effect::StoreRemediation(version, status) => {
+                self.edit_remediation(&version.name, |request| request.status = status);
+            }
+            Effect::HoldMetal3(..) | Effect::Prune(_) => {
                 panic!("no case expects {effect:?}")
             }
         }

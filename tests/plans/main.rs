@@ -11,6 +11,7 @@ mod fixture;
 mod large_fleet;
 mod machine;
 mod polling;
+mod repairs;
 mod statuses;
 mod transcript;
 mod world;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use powerhand::{
     model::{
         Action, ActionSpec, BmcSpec, ConditionStatus, Host, HostStatus, MachineId, Meta, Mode, Node, Policy,
-        PolicySpec, elapsed,
+        PolicySpec, Remediation, elapsed,
     },
     observe::{Change, Ending, Event, Snapshot},
     plan::{Effect, plan},
@@ -156,6 +156,7 @@ impl World {
     editor!(edit_host, hosts, Host);
     editor!(edit_policy, policies, Policy);
     editor!(edit_action, actions, Action);
+    editor!(edit_remediation, remediations, Remediation);
 
     fn next_version(&mut self, name: &str, meta: &mut Meta) {
         self.version += 1;

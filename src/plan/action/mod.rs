@@ -223,7 +223,7 @@ fn called_off(run: &Runner<'_, '_>) -> Option<String> {
     if !only_boots && run.has_new_boot() {
         return Some("the node has rebooted meanwhile".into());
     }
-    let (cause, liveness) = (run.cause.filter(|cause| *cause != Cause::LeftOff)?, &host.liveness);
+    let cause = run.cause.filter(|cause| *cause != Cause::LeftOff)?;
     let why = match cause {
         _ if progress.is_past_power_on() => return None,
         _ if host.is_held() => "it is on hold",
@@ -231,12 +231,19 @@ fn called_off(run: &Runner<'_, '_>) -> Option<String> {
         _ if !run.request().takes_down() => return None,
         _ if host.power.is_off_by_bmc() => "it was found off meanwhile",
         _ if run.record.is_booting(host) => "somebody else has started it",
-        Cause::Silent if liveness.shows_life() => "the node is back",
         Cause::Uptime if host.is_in_trouble() => "the node needs a repair first",
-        Cause::Silent | Cause::Uptime => return None,
-        _ if host.symptom.is_some() || liveness.overdue => return None,
-        _ if liveness.beating || cause == Cause::NeverJoined => "the node has recovered",
-        _ => return None,
+        _ => recovery(host, cause)?,
     };
     Some(format!("called off: {why}"))
+}
+
+/// How the node has recovered from what a repair was for, if it has.
+fn recovery(host: &Assessment<'_>, cause: Cause) -> Option<&'static str> {
+    let liveness = &host.liveness;
+    match cause {
+        Cause::Silent => liveness.shows_life().then_some("the node is back"),
+        Cause::Uptime => None,
+        _ if host.symptom.is_some() || liveness.overdue => None,
+        _ => (liveness.beating || cause == Cause::NeverJoined).then_some("the node has recovered"),
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Rule, Runner, StepResult,
     commands::{LATE_COMMAND, TO_REACH_OFF, TRIES},
-    end, next, wait,
+    end, next, recovery, wait,
 };
 use crate::{
     model::{
@@ -112,8 +112,9 @@ fn fail_if_still_running(run: &mut Runner<'_, '_>) -> Option<StepResult> {
 /// A node that is back, or an action that was called off, gets no second power-off.
 fn end_if_called_off(run: &mut Runner<'_, '_>) -> Option<StepResult> {
     let (host, intent) = (run.host, power_off(run)?);
-    if run.cause == Some(Cause::Silent) && host.liveness.shows_life() && intent.answer != Answer::Accepted {
-        run.set_outcome(Phase::Cancelled, "called off: the node is back");
+    let may_be_unsent = intent.answer != Answer::Accepted && host.liveness.shows_life();
+    if let Some(why) = run.cause.filter(|_| may_be_unsent).and_then(|cause| recovery(host, cause)) {
+        run.set_outcome(Phase::Cancelled, format!("called off: {why}"));
     }
     run.outcome.as_ref()?;
     let acts_within = if intent.command == Command::Shutdown {

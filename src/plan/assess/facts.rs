@@ -36,21 +36,21 @@ impl Assessor<'_, '_> {
 
     /// A time from a clock that was ahead of ours would make everything that we read since look older.
     fn pull_back_future_times(&mut self) {
-        let (status, now) = (&mut self.status, self.host.time.now);
+        let (status, time, now) = (&mut self.status, self.host.time, self.host.time.now);
         let (intent, earlier) =
             status.intent.as_mut().map(|intent| (&mut intent.at, intent.earlier_unanswered.as_mut())).unzip();
-        let times = [
-            intent,
-            earlier.flatten(),
+        // Commands and boots came before our term, and so before every start that we have seen in it.
+        let boot = status.boot.as_mut().map(|boot| &mut boot.seen);
+        let events = [intent, earlier.flatten(), boot, status.started.as_mut()].into_iter().flatten();
+        events.filter(|at| **at > now).for_each(|at| *at = time.leader_since);
+        let timers = [
             status.action.as_mut().map(|run| &mut run.since),
-            status.boot.as_mut().map(|boot| &mut boot.seen),
-            status.started.as_mut(),
             status.incident_since.as_mut(),
             status.settling.as_mut().and_then(|settling| settling.since.as_mut()),
             status.login_refused.as_mut().map(|refusal| &mut refusal.at),
             status.last_automatic_off.as_mut(),
         ];
-        times.into_iter().flatten().chain(&mut status.recent_boots).for_each(|time| *time = now.min(*time));
+        timers.into_iter().flatten().chain(&mut status.recent_boots).for_each(|at| *at = now.min(*at));
         status.reprovision.iter_mut().for_each(|offer| offer.expires = offer.expires.min(later(now, DAY)));
     }
 

@@ -21,11 +21,14 @@ pub(crate) struct Symptom {
     pub(crate) what: String,
     pub(crate) lasting: Duration,
     pub(crate) has_lasted: bool,
+    /// A health checker asks for a repair now, whether or not that is this symptom.
+    pub(crate) is_requested: bool,
 }
 
 impl Symptom {
     fn new(cause: Cause, what: String, since: Timestamp, lasting: Duration, time: &Time) -> Self {
-        Self { cause, what, lasting, has_lasted: time.passed(since.max(time.connected_since), lasting) }
+        let has_lasted = time.passed(since.max(time.connected_since), lasting);
+        Self { cause, what, lasting, has_lasted, is_requested: false }
     }
 
     /// A host that was armed once, has power, and has no Node.
@@ -97,7 +100,9 @@ impl Symptom {
             let lasting = if served { REMEDIATION_AGAIN } else { Duration::ZERO };
             Self::new(Cause::Remediation, what, rebooted.unwrap_or(request.first_seen), lasting, time)
         });
-        conditions.chain(taints).chain(flapping).chain(requested).min_by_key(|symptom| !symptom.has_lasted)
+        let is_requested = requested.as_ref().is_some_and(|request| request.has_lasted);
+        let all = conditions.chain(taints).chain(flapping).chain(requested);
+        Some(Self { is_requested, ..all.min_by_key(|symptom| !symptom.has_lasted)? })
     }
 }
 
@@ -105,8 +110,7 @@ impl Assessment<'_> {
     /// How long it may be silent before its power is cut. A dead kernel cannot shut down, so at a
     /// checker's request it gets no more than the time that a shutdown would have had.
     pub(crate) fn silence_limit(&self) -> Duration {
-        let is_requested =
-            self.symptom.as_ref().is_some_and(|it| it.cause == Cause::Remediation && it.has_lasted);
+        let is_requested = self.symptom.as_ref().is_some_and(|symptom| symptom.is_requested);
         let silent_for = self.rules().repair.silent_for.0;
         match is_requested && self.liveness.port == Port::Silent {
             true => silent_for.min(self.rules().drain.shutdown_timeout.0),

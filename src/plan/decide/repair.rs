@@ -90,7 +90,8 @@ fn waits_for_silence(host: &Assessment<'_>, out: &mut Output<'_>) -> bool {
         Reason::Silent,
         format!("{}; it is repaired once that has lasted {limit}{unless}", host.evidence()),
     );
-    let is_requested = host.symptom.as_ref().is_some_and(|symptom| symptom.cause == Cause::Remediation);
+    let is_requested =
+        host.symptom.as_ref().is_some_and(|it| it.is_requested || it.cause == Cause::Remediation);
     host.is_silent() && (has_probe || !is_requested)
 }
 

@@ -101,8 +101,11 @@ fn clear_installer(host: &Assessment<'_>, record: &mut Record, out: &mut Output<
     };
     out.wait(Reason::ClearingInstaller, format!("our one-time boot settings are being cleared{why}"));
     let of_action = record.action.as_ref().and_then(|run| run.identity.as_ref());
-    let identity =
-        of_action.or(host.armed_identity()).or(host.hardware().map(|hardware| &hardware.identity))?;
+    // After a cable has moved, its BMC's last answer is about another machine.
+    let is_foreign =
+        host.trust.unidentified.as_ref().is_some_and(|why| why.reason == Reason::IdentityMismatch);
+    let last_read = host.hardware().filter(|_| !is_foreign).map(|hardware| &hardware.identity);
+    let identity = of_action.or(host.armed_identity()).or(last_read)?;
     (is_due && !host.is_held() && !host.trust.login_paused)
         .then(|| Effect::ClearInstaller(Box::new(host.target(record)), Box::new(identity.clone()), method))
 }
