@@ -30,7 +30,7 @@ fn local(time: Timestamp) -> String {
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
     let host = host_named(&cluster, &args.host).await?;
-    let actions = cluster.for_show().actions(Actions::Of(&host.meta.name)).await?;
+    let actions = cluster.with_cached_lists().actions(Actions::Of(&host.meta.name)).await?;
     let (status, recent) = (&host.status, timeline::recent_actions(&host, &actions));
 
     print!("{}", super::status::heading(&cluster).await);

@@ -54,9 +54,9 @@ enum Format {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
-    let for_show = cluster.for_show();
+    let cached = cluster.with_cached_lists();
     let policies = async { Ok(cluster.list::<Policy>().await?) };
-    let (hosts, policies) = tokio::try_join!(args.hosts.read(&for_show), policies)?;
+    let (hosts, policies) = tokio::try_join!(args.hosts.read(&cached), policies)?;
     let mut staleness = look_for_leader(&cluster, args.output, "").await;
     let mut shown = render(&args, &staleness, hosts.iter().collect(), policies.iter().collect())?;
     let redraws = args.watch && args.output == Format::Table && io::stdout().is_terminal();

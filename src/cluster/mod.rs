@@ -137,7 +137,7 @@ impl Cluster {
 
     /// The same cluster, for output that people read. Long lists come in one piece from the API server's
     /// cache. That is twice as fast as pages from an older etcd, and may be a moment behind.
-    pub(crate) fn for_show(&self) -> Self {
+    pub(crate) fn with_cached_lists(&self) -> Self {
         Self { may_use_cache: true, ..self.clone() }
     }
 }

@@ -139,7 +139,7 @@ impl Cluster {
     ///
     /// A kubelet never restarts a pod that `has_ended`. Deleting such a pod is safe even if the node is back
     /// by then, so the call may take longer.
-    pub(crate) async fn release(&self, pod: &Pod, has_ended: bool) -> Result<(), Error> {
+    pub(crate) async fn force_delete(&self, pod: &Pod, has_ended: bool) -> Result<(), Error> {
         let api = Api::<core::Pod>::namespaced(self.client.clone(), &pod.namespace);
         let preconditions = kube::api::Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
         let params = kube::api::DeleteParams::default().grace_period(0).preconditions(preconditions);

@@ -52,7 +52,7 @@ impl Pod {
     }
 
     /// Whether a rolling reboot must wait for it: it should be Ready, and is not.
-    pub(crate) fn holds_up_a_roll(&self) -> bool {
+    pub(crate) fn blocks_rollout(&self) -> bool {
         let is_job = self.controller.as_ref().is_some_and(|(kind, _)| kind == "Job");
         !self.ready && !self.finished && !self.terminating && !is_job
     }

@@ -29,7 +29,7 @@ pub enum Event {
         task: Task,
         /// The effect may store a new action. That action counts against the limits from now, so that no
         /// other can take its place in the budget.
-        claims: bool,
+        admits: bool,
         /// The effect may turn a host on.
         powers_on: bool,
     },
@@ -55,9 +55,9 @@ pub enum Event {
     /// Whether the guard is installed.
     Guard(bool),
     /// Something about one host.
-    Learned {
+    Observed {
         host: String,
-        news: Observation,
+        observation: Observation,
     },
 }
 

@@ -23,12 +23,12 @@ pub struct HostNotes {
     /// Changes whenever the BMC's settings or Secrets do. A reading from an older epoch is dropped.
     pub epoch: u64,
     /// A digest of the parts of the spec that say which machine this is.
-    pub wiring: String,
+    pub machine_digest: String,
     /// What its BMC has said.
     pub bmc: BmcNotes,
     /// When we began to store a new action in its status. It is cleared by the next version of the host that
     /// we see.
-    pub claim: Option<Timestamp>,
+    pub admitting_since: Option<Timestamp>,
     /// When we saw that it is being deleted.
     pub deleting: Option<Timestamp>,
     /// When we saw its approve-reprovision annotation take its present value.
@@ -78,7 +78,7 @@ pub struct BmcNotes {
     /// When the first of the latest Off readings in a row was answered.
     pub off_since: Option<Timestamp>,
     /// When each of the last few Off readings in a row was asked for and answered, newest first.
-    pub offs: Vec<(Timestamp, Timestamp)>,
+    pub off_readings: Vec<(Timestamp, Timestamp)>,
     /// When the machine was last seen to go from Off to starting.
     pub came_on: Option<Timestamp>,
     /// When the BMC first answered this process.
@@ -113,7 +113,7 @@ pub struct WorkNotes {
 static NO_WORK: WorkNotes =
     WorkNotes { sent: None, refusals: None, volumes: None, installer: None, metal3: None, event_log: None };
 
-fn wiring(spec: &HostSpec) -> String {
+fn machine_digest(spec: &HostSpec) -> String {
     let identity = spec.identity.as_deref().cloned().unwrap_or_default();
     let parts = [
         spec.bmc.as_ref().map(|bmc| &bmc.address),
@@ -139,9 +139,9 @@ impl HostNotes {
             new.spec = old.spec.clone();
         }
         if old.is_none_or(|old| old.spec != new.spec) {
-            let wiring = wiring(&new.spec);
-            if wiring != self.wiring {
-                (self.wiring, self.bmc) = (wiring, BmcNotes::default());
+            let machine_digest = machine_digest(&new.spec);
+            if machine_digest != self.machine_digest {
+                (self.machine_digest, self.bmc) = (machine_digest, BmcNotes::default());
             }
             match old {
                 Some(_) => self.renew_access(),
@@ -159,7 +159,7 @@ impl HostNotes {
         if old.is_none_or(|old| old.meta.annotations.get(approval) != new.meta.annotations.get(approval)) {
             self.approved = now;
         }
-        self.claim = None;
+        self.admitting_since = None;
         true
     }
 
@@ -190,7 +190,7 @@ impl HostNotes {
             Observation::Sent(sent) => {
                 // Readings from before a command say nothing about what it did.
                 (self.bmc.off_since, self.bmc.next_boot) = (None, None);
-                self.bmc.offs.clear();
+                self.bmc.off_readings.clear();
                 work.get_or_insert_default().sent = seen(sent, now);
             }
             Observation::Installer(result) => {
@@ -272,13 +272,13 @@ impl BmcNotes {
         let last = self.reading.as_ref().map(|last| &last.value);
         if new.power != Power::Off || last.is_some_and(|last| !last.identity.is_still(&new.identity)) {
             self.off_since = None;
-            self.offs.clear();
+            self.off_readings.clear();
         }
         if new.power == Power::Off {
             self.was_off = Some(Box::new(new.identity.clone()));
             self.off_since.get_or_insert(now);
-            self.offs.insert(0, (reading.at, now));
-            self.offs.truncate(8);
+            self.off_readings.insert(0, (reading.at, now));
+            self.off_readings.truncate(8);
         } else if (new.power == Power::On || new.booting)
             && self.was_off.take_if(|off| off.is_still(&new.identity)).is_some()
         {

@@ -124,12 +124,12 @@ impl Snapshot {
             Event::Nonce(nonce) => {
                 (self.nonce, self.last_plan, self.this_plan) = (nonce, self.this_plan, now)
             }
-            Event::Began { task, claims, powers_on } => {
+            Event::Began { task, admits, powers_on } => {
                 if powers_on {
                     self.last_power_on = Some(Seen { at: now, value: task.clone() });
                 }
-                if let Some(host) = self.hosts.get_mut(&task.name).filter(|_| claims) {
-                    host.notes.claim = Some(now);
+                if let Some(host) = self.hosts.get_mut(&task.name).filter(|_| admits) {
+                    host.notes.admitting_since = Some(now);
                 }
                 self.tasks.begin(task);
                 return false;
@@ -159,8 +159,8 @@ impl Snapshot {
                 let before = self.guard.replace(Seen { at: now, value: installed });
                 return before.is_none_or(|before| before.value != installed);
             }
-            Event::Learned { host, news } => {
-                return self.hosts.get_mut(&host).is_some_and(|host| host.notes.learn(news, now));
+            Event::Observed { host, observation } => {
+                return self.hosts.get_mut(&host).is_some_and(|host| host.notes.learn(observation, now));
             }
         }
         true
@@ -169,7 +169,7 @@ impl Snapshot {
     /// Whether a late node has had exactly one silent probe. The second probe cannot start until the first
     /// has ended, so that end must wake the planner.
     fn awaits_second_probe(&self, node: &str, now: Timestamp) -> bool {
-        self.nodes.get(node).is_some_and(|node| node.notes.silences == 1)
+        self.nodes.get(node).is_some_and(|node| node.notes.silent_probes == 1)
             && self.heartbeats.get(node).is_none_or(|heartbeats| heartbeats.is_late(now))
     }
 

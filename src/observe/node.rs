@@ -87,9 +87,9 @@ pub struct NodeNotes {
     /// The last probe that was accepted or refused.
     pub answered: Option<Timestamp>,
     /// The last silent probe that directly followed another silent one.
-    pub silenced: Option<Timestamp>,
+    pub last_silent: Option<Timestamp>,
     /// Silent probes in a row since its last heartbeat.
-    pub silences: u32,
+    pub silent_probes: u32,
     /// Probes in a row that were not accepted, though a heartbeat followed each. That happens behind a
     /// firewall.
     pub missed_while_alive: u32,
@@ -131,19 +131,19 @@ impl NodeNotes {
         if missed && !self.beat_since_probe {
             self.missed_while_alive = self.missed_while_alive.saturating_add(1);
         }
-        (self.beat_since_probe, self.silences) = (true, 0);
+        (self.beat_since_probe, self.silent_probes) = (true, 0);
     }
 
     /// Returns whether to plan now: the result has changed, or this is the second silent probe in a row.
     pub(super) fn see_probe(&mut self, probe: Seen<Probe>) -> bool {
         let Probe { reply, .. } = probe.value;
         if reply == Reply::Silent {
-            self.silences = self.silences.saturating_add(1);
-            self.silenced = (self.silences >= 2).then_some(probe.at).or(self.silenced);
+            self.silent_probes = self.silent_probes.saturating_add(1);
+            self.last_silent = (self.silent_probes >= 2).then_some(probe.at).or(self.last_silent);
         } else if reply == Reply::NotSent {
-            self.silences = 0;
+            self.silent_probes = 0;
         } else {
-            (self.answered, self.silences) = (Some(probe.at), 0);
+            (self.answered, self.silent_probes) = (Some(probe.at), 0);
         }
         if reply == Reply::Accepted {
             self.missed_while_alive = 0;
@@ -151,6 +151,6 @@ impl NodeNotes {
         self.beat_since_probe = false;
         let changed = self.probe.as_ref().is_some_and(|last| last.value != probe.value);
         self.probe = Some(probe);
-        changed || self.silences == 2
+        changed || self.silent_probes == 2
     }
 }

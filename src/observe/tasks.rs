@@ -28,7 +28,7 @@ pub enum Lane {
     /// A BMC read that something waits for.
     Read,
     /// A routine BMC read. It may wait in a queue, so it has its own lane and cannot delay a `Read`.
-    Check,
+    RoutineRead,
     /// A probe of a kubelet's port.
     Probe,
     /// A list of a node's pods.
@@ -47,7 +47,7 @@ impl Lane {
     /// Whether an effect in this lane can end without waking the planner. What the effect found out may still
     /// wake it.
     pub(crate) fn is_background(self) -> bool {
-        matches!(self, Self::Check | Self::Probe | Self::Owners | Self::Guard)
+        matches!(self, Self::RoutineRead | Self::Probe | Self::Owners | Self::Guard)
     }
 }
 

@@ -211,7 +211,7 @@ impl Effect {
             Self::Read(target, Purpose::Power | Purpose::Firmware | Purpose::Boot) => {
                 (Lane::Read, &target.host)
             }
-            Self::Read(target, Purpose::Enrol | Purpose::Routine) => (Lane::Check, &target.host),
+            Self::Read(target, Purpose::Enrol | Purpose::Routine) => (Lane::RoutineRead, &target.host),
             Self::ReadEventLog(target, _) => (Lane::EventLog, &target.host),
             Self::Probe(node, _) => (Lane::Probe, node),
             Self::ListPods(node) => (Lane::Pods, node),
@@ -239,7 +239,7 @@ impl Effect {
     pub fn began(&self) -> Event {
         Event::Began {
             task: self.task(),
-            claims: matches!(self, Self::Store(store) if store.admits),
+            admits: matches!(self, Self::Store(store) if store.admits),
             powers_on: matches!(self, Self::Power(order) if order.command == Command::On),
         }
     }

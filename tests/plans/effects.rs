@@ -82,8 +82,8 @@ impl World {
         }
     }
 
-    fn learn(&mut self, host: &str, news: Observation) {
-        self.apply(Event::Learned { host: host.into(), news });
+    fn learn(&mut self, host: &str, observation: Observation) {
+        self.apply(Event::Observed { host: host.into(), observation });
     }
 
     fn read_bmc(&mut self, target: &Target, purpose: Purpose) -> Option<Reading> {

@@ -34,9 +34,9 @@ fn a_reading_counts_for_the_boot_though_the_first_status_is_stored_after_it() {
     let node = Event::Node(listed(Node { meta: meta(0), ..Node::default() }));
     let mut snapshot = leader_of(hosts(1).chain([node]));
     let reading = Seen { at: NOW, value: Ok(Box::new(Reading { power: Power::On, ..Reading::default() })) };
-    let news = Observation::Read { epoch: 0, purpose: Purpose::Enrol, reading };
+    let observation = Observation::Read { epoch: 0, purpose: Purpose::Enrol, reading };
     heartbeat(&mut snapshot, &meta(0).name, NOW);
-    snapshot.apply(Event::Learned { host: meta(0).name, news }, NOW);
+    snapshot.apply(Event::Observed { host: meta(0).name, observation }, NOW);
 
     let powered = plan(&snapshot, NOW + secs(1)).effects.into_iter().find_map(|effect| match effect {
         Effect::Store(store) => Some(store.status.boot?.powered),
@@ -50,8 +50,8 @@ fn a_late_hardware_log_is_added_to_a_whole_record_or_not_at_all() {
     let versions =
         [Phase::Running, Phase::Succeeded].map(|phase| Event::Action(Change::Seen(action(7, phase))));
     let mut snapshot = leader_of(hosts(1).chain(versions));
-    let news = Observation::EventLog { action: "7".into(), entries: vec!["CPU 1 is too hot".into()] };
-    snapshot.apply(Event::Learned { host: meta(0).name, news }, NOW);
+    let observation = Observation::EventLog { action: "7".into(), entries: vec!["CPU 1 is too hot".into()] };
+    snapshot.apply(Event::Observed { host: meta(0).name, observation }, NOW);
     for second in (0..620).step_by(2) {
         let written = plan_at(&mut snapshot, second).into_iter().find_map(|effect| match effect {
             Effect::Record(_, status) => Some((status.timeline.len(), status.hardware_log.len())),

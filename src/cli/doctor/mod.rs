@@ -122,7 +122,7 @@ fn json_patch(resource: &str, path: &str, steps: &serde_json::Value) -> String {
 
 pub(super) async fn run(args: Args) -> Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
-    let report = examine(&cluster.for_show().survey(&args.namespace).await?, &args.namespace);
+    let report = examine(&cluster.with_cached_lists().survey(&args.namespace).await?, &args.namespace);
     match args.output {
         Some(Format::Json) => println!("{}", serde_json::to_string_pretty(&report.0)?),
         None => print(&report),

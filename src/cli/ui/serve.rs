@@ -96,7 +96,7 @@ async fn host(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Respon
         true => Err("its actions cannot be listed while the cluster is lost".into()),
         false => site
             .cluster
-            .for_show()
+            .with_cached_lists()
             .actions(Actions::Of(&host.meta.name))
             .await
             .map_err(|error| error.to_string()),

@@ -68,7 +68,7 @@ async fn ping(cluster: &Cluster) -> Result<(), Error> {
 /// Lists the fleet. The future keeps it current, and must run for [`FleetReader::read`] to return.
 pub(super) async fn start(cluster: Cluster) -> Result<(FleetReader, impl Future<Output = ()>), Error> {
     ping(&cluster).await?;
-    let mut fleet = Fleet::new(&cluster.for_show(), Instant::now());
+    let mut fleet = Fleet::new(&cluster.with_cached_lists(), Instant::now());
     while !fleet.advance().await? {}
     let (sender, queries) = mpsc::channel(16);
     Ok((FleetReader(sender), follow(cluster, fleet, queries)))

@@ -76,8 +76,8 @@ impl<I: Io> Executor<I> {
         self.io.clock().now()
     }
 
-    fn report_host(&self, host: &str, news: Observation) {
-        self.io.report(Event::Learned { host: host.into(), news });
+    fn report_host(&self, host: &str, observation: Observation) {
+        self.io.report(Event::Observed { host: host.into(), observation });
     }
 
     /// Each arm has its own box, so a small effect does not take the memory of the largest.

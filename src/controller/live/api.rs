@@ -115,6 +115,6 @@ impl Api for Live {
     }
 
     fn force_delete(&self, pod: &Pod, has_ended: bool, until: Timestamp) -> impl ApiCall<()> {
-        no_later_than(self.deadline(until), self.cluster.release(pod, has_ended)).err_into()
+        no_later_than(self.deadline(until), self.cluster.force_delete(pod, has_ended)).err_into()
     }
 }

@@ -114,7 +114,7 @@ impl Runner<'_, '_> {
     pub(super) fn meet(&mut self, pods: &[Pod]) {
         self.note_pods(pods);
         self.excused.get_or_insert_with(|| {
-            let unready = pods.iter().filter(|pod| pod.holds_up_a_roll()).map(Pod::workload);
+            let unready = pods.iter().filter(|pod| pod.blocks_rollout()).map(Pod::workload);
             std::collections::BTreeSet::from_iter(unready).into_iter().take(EXCUSED_LIMIT).collect()
         });
     }

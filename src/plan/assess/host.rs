@@ -201,7 +201,7 @@ impl<'a> HostView<'a> {
 
     /// A new action may have been stored for it that we have not seen yet.
     pub(crate) fn may_have_new_action(&self) -> bool {
-        self.notes.claim.is_some_and(|at| !self.time.passed(at, INTENT_DEADLINE))
+        self.notes.admitting_since.is_some_and(|at| !self.time.passed(at, INTENT_DEADLINE))
     }
 
     pub(super) fn task(&self, lane: Lane) -> Task {

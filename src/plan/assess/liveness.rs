@@ -66,7 +66,7 @@ impl Liveness {
                 if time.passed(last_sign, CANNOT_PROBE_LIMIT) { Port::Uncounted } else { Port::Unasked }
             }
             Some(probe) if probe.value.reply != Reply::Silent => Port::Answers,
-            _ if node.notes.silences >= 2 => Port::Silent,
+            _ if node.notes.silent_probes >= 2 => Port::Silent,
             // One silent probe does not yet undo an answer.
             _ if node.notes.answered >= Some(quiet_since) => Port::Answers,
             _ => Port::Unasked,

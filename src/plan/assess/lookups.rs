@@ -155,9 +155,9 @@ impl<'a> Assessment<'a> {
         let uuid = identity.machine_id().map(|id| id.to_string()).or(identity.serial).unwrap_or_default();
         let (node, boot) = self.node().map_or(("", ""), |node| (&node.meta.uid, &node.boot_id));
         let method = serde_json::to_string(installer).unwrap_or_default();
-        let (host, wiring, providers) =
-            (&self.stored.meta.uid, &self.notes.wiring, identity.provider_ids.join(" "));
-        digest(&[host, wiring, &uuid, &providers, node, boot, &method, &volumes.join(" ")], 32)
+        let (host, machine_digest, providers) =
+            (&self.stored.meta.uid, &self.notes.machine_digest, identity.provider_ids.join(" "));
+        digest(&[host, machine_digest, &uuid, &providers, node, boot, &method, &volumes.join(" ")], 32)
     }
 
     /// That digest from a list of volumes that is seconds old, for the moment at which an approval is used.

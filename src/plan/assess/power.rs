@@ -28,14 +28,14 @@ impl PowerView {
         let since = sent.max(Some(host.time.leader_since));
         let reading = bmc.reading.as_ref().filter(|reading| bmc.faults == 0 && Some(reading.at) >= since);
         let first_off =
-            bmc.offs.iter().rfind(|(asked, _)| *asked >= host.liveness.last_sign).map(|(_, at)| *at);
+            bmc.off_readings.iter().rfind(|(asked, _)| *asked >= host.liveness.last_sign).map(|(_, at)| *at);
         let is_second = |asked| first_off.is_some_and(|first| elapsed(first, asked) >= BETWEEN_READS);
         Self {
             reported: status.power.unwrap_or_default(),
             since_command: reading.map(|reading| reading.value.power),
             first_off,
             off_twice: bmc
-                .offs
+                .off_readings
                 .first()
                 .filter(|(asked, _)| bmc.faults < 2 && is_second(*asked))
                 .map(|(_, at)| *at),

@@ -161,7 +161,7 @@ impl Assessor<'_, '_> {
     fn is_contradicted(&self) -> bool {
         let (host, bmc) = (self.host, &self.host.notes.bmc);
         let (Some(since), Some((_, until)), Some(node)) =
-            (bmc.off_since, bmc.offs.first(), host.binding.node)
+            (bmc.off_since, bmc.off_readings.first(), host.binding.node)
         else {
             return false;
         };
@@ -171,7 +171,8 @@ impl Assessor<'_, '_> {
             return false;
         }
         // Between two readings far apart, a machine can boot and lose its power again.
-        let mut answers = [since].into_iter().chain(bmc.offs.iter().rev().map(|(_, answered)| *answered));
+        let mut answers =
+            [since].into_iter().chain(bmc.off_readings.iter().rev().map(|(_, answered)| *answered));
         let Some(since) = answers.find(|at| Some(*at) >= node.notes.rebooted) else { return false };
         let since = later(since, BETWEEN_READS);
         let answered = node.notes.answered.filter(|at| host.liveness.port != Port::Uncounted && *at >= since);
@@ -188,7 +189,7 @@ impl Assessor<'_, '_> {
             false => host
                 .binding
                 .node
-                .is_some_and(|node| node.notes.silenced.is_none_or(|at| Some(at) < host.last_beat())),
+                .is_some_and(|node| node.notes.last_silent.is_none_or(|at| Some(at) < host.last_beat())),
         }
     }
 
@@ -201,8 +202,11 @@ impl Assessor<'_, '_> {
         let (host, claimants) = (self.host, self.fleet.node_index.on(identity));
         let is_own = |node: &Node| claimants.len() == 1 || shares_address(identity, node);
         let Some(node) = host.node().filter(|_| host.stored.spec.identity.is_none()) else {
-            let armed =
-                self.status.armed.as_ref().filter(|armed| armed.basis.starts_with(&host.notes.wiring));
+            let armed = self
+                .status
+                .armed
+                .as_ref()
+                .filter(|armed| armed.basis.starts_with(&host.notes.machine_digest));
             let is_known =
                 claimants.is_empty() && armed.is_some_and(|armed| armed.identity.is_still(identity));
             return match (host.node().is_some_and(is_own), &host.stored.spec.identity) {
@@ -328,7 +332,7 @@ impl Assessor<'_, '_> {
 
 /// What an arming is bound to: the addresses in the spec, and the Node's UID.
 fn arming_basis(host: &HostView<'_>, node: &Node) -> String {
-    [&host.notes.wiring, "/", &node.meta.uid].concat()
+    [&host.notes.machine_digest, "/", &node.meta.uid].concat()
 }
 
 impl Assessment<'_> {

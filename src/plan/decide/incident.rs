@@ -93,7 +93,7 @@ fn unready_pods<'a>(
 ) -> Option<Vec<String>> {
     let pods = out.ask(host.pods(host.node()?, since, secs(10)))?.pods.iter();
     Some(
-        pods.filter(|pod| pod.holds_up_a_roll() && !excused.contains(&pod.workload()))
+        pods.filter(|pod| pod.blocks_rollout() && !excused.contains(&pod.workload()))
             .map(Pod::path)
             .collect(),
     )

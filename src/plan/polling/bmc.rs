@@ -94,7 +94,7 @@ fn attention(host: &Assessment<'_>, record: &Record) -> Option<(Timestamp, Durat
     }
     let (liveness, is_armed) = (&host.liveness, host.armed_identity().is_some());
     let stands_out =
-        !liveness.many_are_late || host.observations().1.is_some_and(|node| node.notes.silences > 0);
+        !liveness.many_are_late || host.observations().1.is_some_and(|node| node.notes.silent_probes > 0);
     let asks_ahead = match liveness.port {
         // A short loss of power must be seen, or the boot after it would be taken for a hang.
         Port::Uncounted => is_armed,

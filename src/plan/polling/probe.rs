@@ -38,7 +38,7 @@ pub(crate) fn probe_in_trouble(fleet: &Fleet<'_>, host: &HostView<'_>) -> Option
         .filter(|_| liveness.overdue || is_fencing || reads_off)?
         .probed_address(status.probed.as_deref())?;
     let pace = match liveness.port {
-        _ if notes.silences == 1 => Duration::ZERO,
+        _ if notes.silent_probes == 1 => Duration::ZERO,
         _ if is_fencing => secs(1),
         Port::Answers => secs(2),
         _ => slowing(liveness.quiet_since, secs(1), secs(4), host.time),
