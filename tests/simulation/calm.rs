@@ -20,6 +20,7 @@ impl World {
     pub(crate) fn review(&mut self) {
         self.after(MINUTE, Due::Review);
         self.check_explained();
+        self.check_progress();
         if !self.script.faults.is_empty() || self.now < self.script.calm_from {
             return;
         }

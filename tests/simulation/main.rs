@@ -15,6 +15,7 @@ mod people;
 mod process;
 mod runtime;
 mod script;
+mod scripts;
 mod setup;
 mod world;
 
@@ -24,16 +25,6 @@ use checker::Tally;
 use world::{MINUTE, World};
 
 const SEEDS: Range<u64> = 0..2000;
-/// One seed for each kind of failure that a long run has found, in the planner or in the checker.
-#[rustfmt::skip]
-const RARE: &[u64] = &[
-    15946, 31119, 32048, 33381, 41975, 44558, 49449, 52911, 53788, 61129, 66543, 80842, 81732, 92790, 120052,
-    128668, 141677, 163781, 174581, 176537, 232682, 233954, 266188, 278349, 287773, 290027, 307093, 311670,
-    327228, 332388, 338479, 363822, 369817, 373352, 405115, 407419, 428166, 501807, 503264, 512827, 513996,
-    514484, 519301, 522169, 546025, 557894, 562297, 571926, 574818, 577241, 606532, 611034, 655193, 655329,
-    662813, 666563, 676436, 692229, 700731, 709151, 709707, 720543, 736501, 764967, 775639, 775680, 781578,
-    861401, 863997, 880451, 881027, 885288, 929704, 966542, 986473,
-];
 const TRACE_LINES: usize = 60;
 
 /// `POWERHAND_SEEDS` is one seed, whose whole trace is printed, or a range such as `0..1000000`.
@@ -108,14 +99,7 @@ fn the_promises_hold_whatever_goes_wrong() {
     );
 }
 
-#[test]
-fn the_promises_hold_where_long_runs_found_rare_faults() {
-    for &seed in RARE {
-        assert_eq!(run(seed, None).map(drop), Ok(()), "seed {seed}");
-    }
-}
-
-/// Over 256 hosts, those at rest take turns and routine work queues.
+/// With over 256 hosts, healthy ones are planned in rotation, and routine work is throttled.
 #[test]
 fn the_promises_hold_in_large_fleets() {
     for (seed, hosts) in [(1, 200), (0, 300), (3, 300), (14, 300), (15, 300)] {
@@ -136,7 +120,7 @@ fn a_quiet_fleet_causes_no_writes() {
 }
 
 #[test]
-fn a_seed_always_tells_the_same_story() {
+fn a_seed_always_gives_the_same_trace() {
     for seed in 0..10 {
         assert_eq!(trace(World::new(seed, None, true)), trace(World::new(seed, None, true)));
     }

@@ -64,6 +64,12 @@ pub(crate) struct Process {
     plans_at: Millis,
 }
 
+impl Process {
+    pub(crate) fn new(machine: Option<usize>, skew: Millis) -> Self {
+        Self { machine, skew, ..Self::default() }
+    }
+}
+
 impl World {
     pub(crate) fn clock(&self, process: usize) -> Timestamp {
         date(self.now + self.processes[process].skew)

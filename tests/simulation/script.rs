@@ -1,5 +1,5 @@
 //! Which faults strike, and when. Many are cued by one of our own writes, since chance alone would
-//! seldom hit the gap between two of its stages.
+//! seldom hit the gap between two of its calls.
 
 use powerhand::{
     model::{PolicySpec, Power},
@@ -20,9 +20,9 @@ pub(crate) enum Cue {
     Now,
     /// Within this many seconds.
     Within(i64),
-    /// After this many stages of any of our writes.
+    /// After this many calls of effects that change something.
     Write(usize),
-    /// After this many stages of our commands and evacuations.
+    /// After this many calls of our commands, evacuations and installs.
     Act(usize),
     /// As a power command begins, after this many.
     Command(usize),
@@ -31,9 +31,9 @@ pub(crate) enum Cue {
     Installer,
 }
 
-/// What starts a story.
+/// Faults that give the controller something to do. Each seed has at least one, or a coincidence.
 #[rustfmt::skip]
-const OPENINGS: &[Fault] = {
+const FIRST_FAULTS: &[Fault] = {
     use {Deed::*, Fault::*};
     &[
         Hang, Hang, Hang, HangForGood, PowerLoss, PowerLoss, PowerLossWithBmc, KubeletDies, Sickness,
@@ -43,7 +43,7 @@ const OPENINGS: &[Fault] = {
 };
 
 #[rustfmt::skip]
-const TWISTS: &[Fault] = {
+const COMPLICATIONS: &[Fault] = {
     use Fault::*;
     &[
         Wakes, PowerReturns, PowerReturns, Resets, BadBoot, PodsBlock, PodsUnready, BmcSilent, BmcSilent,
@@ -57,9 +57,9 @@ const TWISTS: &[Fault] = {
     ]
 };
 
-/// Coincidences that the safety checks exist for. A story may begin with one, and goes on by chance.
+/// Coincidences that the safety checks exist for. A seed may begin with one, and goes on by chance.
 #[rustfmt::skip]
-const PLOTS: &[&[(Cue, Fault)]] = {
+const COINCIDENCES: &[&[(Cue, Fault)]] = {
     use {Cue::*, Deed::*, Fault::*};
     const LIES: Fault = BmcLies(Power::Off);
     &[
@@ -111,8 +111,12 @@ pub(crate) struct Script {
     /// The machine that most of them strike.
     pub(crate) focus: usize,
     pub(crate) policy: PolicySpec,
-    /// This many more are of a plot, and so strike the focus and last long.
-    plotted: usize,
+    /// This many more belong to a coincidence, and so strike the focus and last long.
+    planted: usize,
+    /// How long they last, where that is not left to chance.
+    fixed_length: Option<Millis>,
+    /// How many faults have struck.
+    pub(crate) struck: usize,
     /// When the next strikes at the latest.
     due: Millis,
     /// When the last fault so far is over.
@@ -132,35 +136,49 @@ fn cue(dice: &mut Dice) -> Cue {
 
 impl Script {
     pub(crate) fn new(dice: &mut Dice, size: usize, policy: PolicySpec) -> Self {
-        let plot = if dice.one_in(3) { dice.pick(PLOTS) } else { &[] };
-        let count =
-            if plot.is_empty() { dice.pick(&[1, 2, 2, 3, 3, 4, 5, 8]) } else { dice.pick(&[0, 0, 1, 3]) };
+        let coincidence = if dice.one_in(3) { dice.pick(COINCIDENCES) } else { &[] };
+        let count = if coincidence.is_empty() {
+            dice.pick(&[1, 2, 2, 3, 3, 4, 5, 8])
+        } else {
+            dice.pick(&[0, 0, 1, 3])
+        };
         let mut faults = Vec::new();
         for _ in 0..count {
             let fault = match dice.below(10) {
-                0 | 1 => dice.pick(OPENINGS),
+                0 | 1 => dice.pick(FIRST_FAULTS),
                 2..5 => Fault::Person(dice.pick(Deed::ALL)),
-                _ => dice.pick(TWISTS),
+                _ => dice.pick(COMPLICATIONS),
             };
             faults.push((cue(dice), fault));
         }
-        if plot.is_empty() {
-            faults.insert(count - usize::from(dice.one_in(3)), (Cue::Within(30), dice.pick(OPENINGS)));
+        if coincidence.is_empty() {
+            faults.insert(count - usize::from(dice.one_in(3)), (Cue::Within(30), dice.pick(FIRST_FAULTS)));
         }
-        faults.extend(plot.iter().rev());
+        faults.extend(coincidence.iter().rev());
         // The first waits for the hosts to be armed.
         faults.last_mut().unwrap().0 = Cue::Now;
-        let (focus, plotted) = (dice.below(size), plot.len());
+        let (focus, planted) = (dice.below(size), coincidence.len());
+        Self { faults, focus, planted, ..Self::without_faults(policy) }
+    }
+
+    pub(crate) fn without_faults(policy: PolicySpec) -> Self {
         Self {
-            faults,
-            focus,
+            faults: Vec::new(),
+            focus: 0,
             policy,
-            plotted,
+            planted: 0,
+            fixed_length: None,
+            struck: 0,
             due: NEVER,
             calm_from: 0,
             replies_lost_until: 0,
             status_blocked_until: 0,
         }
+    }
+
+    /// Makes this the only fault to come. It strikes the focus, and waits for its cue however long that takes.
+    pub(crate) fn plan_one(&mut self, cue: Cue, fault: Fault, lasts: Millis) {
+        (self.faults, self.planted, self.fixed_length) = (vec![(cue, fault)], 1, Some(lasts));
     }
 }
 
@@ -170,11 +188,15 @@ impl World {
         self.after(delay, Due::Fault);
     }
 
+    /// The process that leads, or else the first.
+    pub(crate) fn leader(&self) -> usize {
+        self.cluster.leader.map_or(0, |(holder, _)| holder)
+    }
+
     pub(crate) fn fault_is_due(&mut self) {
         if self.script.due == self.now {
-            let leader = self.cluster.leader.map_or(0, |(holder, _)| holder) % self.processes.len();
-            let other = usize::from(self.script.plotted == 0 && self.dice.one_in(4));
-            self.next_fault((leader + other) % self.processes.len());
+            let other = usize::from(self.script.planted == 0 && self.dice.one_in(4));
+            self.next_fault((self.leader() + other) % self.processes.len());
         }
     }
 
@@ -199,22 +221,27 @@ impl World {
         strikes
     }
 
-    fn next_fault(&mut self, process: usize) {
-        self.script.due = NEVER;
-        let Some((_, fault)) = self.script.faults.pop() else { return };
-        let plotted = self.script.plotted > 0;
-        self.script.plotted -= usize::from(plotted);
-        let index = if !plotted && self.dice.one_in(5) {
-            self.dice.below(self.machines.len())
-        } else {
-            self.script.focus
-        };
-        let longest = if plotted { 250 } else { self.dice.pick(&[10, 40, 100, 250]) };
-        let lasts = self.dice.seconds(1, longest);
+    pub(crate) fn inject(&mut self, fault: Fault, index: usize, process: usize, lasts: Millis) {
+        self.script.struck += 1;
         note!(self, "FAULT {fault:?} ({}, p{process}, {lasts} ms)", name(index));
         self.last_activity = self.now;
         self.script.calm_from = self.script.calm_from.max(self.now + lasts);
         self.strike(fault, index, process, lasts);
+    }
+
+    fn next_fault(&mut self, process: usize) {
+        self.script.due = NEVER;
+        let Some((_, fault)) = self.script.faults.pop() else { return };
+        let planted = self.script.planted > 0;
+        self.script.planted -= usize::from(planted);
+        let index = if !planted && self.dice.one_in(5) {
+            self.dice.below(self.machines.len())
+        } else {
+            self.script.focus
+        };
+        let longest = if planted { 250 } else { self.dice.pick(&[10, 40, 100, 250]) };
+        let lasts = self.script.fixed_length.unwrap_or_else(|| self.dice.seconds(1, longest));
+        self.inject(fault, index, process, lasts);
 
         match self.script.faults.last().map(|(cue, _)| *cue) {
             None => {}

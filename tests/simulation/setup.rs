@@ -1,4 +1,4 @@
-//! The fleet and policy of a seed. Periods are short, so that a story takes few events to tell.
+//! The fleet and policy of a seed. Periods are short, so that a seed takes few events.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -43,18 +43,22 @@ fn machine(dice: &mut Dice) -> Machine {
     machine
 }
 
-fn policy(dice: &mut Dice) -> PolicySpec {
-    let mut spec =
-        PolicySpec { mode: if dice.one_in(8) { Mode::Ask } else { Mode::Automatic }, ..Default::default() };
-    let repair = &mut spec.repair;
-    repair.silent_for = Period::secs(dice.pick(&[20, 30, 80]));
-    repair.conditions = [("Ready", ConditionStatus::Unknown, 90), (SICK, ConditionStatus::True, 30)]
+pub(crate) fn conditions() -> Vec<ConditionTrigger> {
+    [("Ready", ConditionStatus::Unknown, 90), (SICK, ConditionStatus::True, 30)]
         .map(|(kind, status, lasting)| ConditionTrigger {
             kind: kind.into(),
             status,
             lasting: Period::secs(lasting),
         })
-        .into();
+        .into()
+}
+
+fn policy(dice: &mut Dice) -> PolicySpec {
+    let mut spec =
+        PolicySpec { mode: if dice.one_in(8) { Mode::Ask } else { Mode::Automatic }, ..Default::default() };
+    let repair = &mut spec.repair;
+    repair.silent_for = Period::secs(dice.pick(&[20, 30, 80]));
+    repair.conditions = conditions();
     repair.when_found_off = dice.pick(&[FoundOff::StayOff, FoundOff::PowerOn]);
     repair.attempts = dice.pick(&[0, 1, 2, 2, 2]);
     repair.per_day = dice.pick(&[1, 3, 3]);
@@ -78,16 +82,38 @@ impl World {
         let mut dice = Dice(Dice(seed).roll());
         let size = size.unwrap_or_else(|| fleet_size(&mut dice));
         let policy = policy(&mut dice);
+        let machines = (0..size).map(|_| machine(&mut dice)).collect();
+        let script = Script::new(&mut dice, size, policy);
+        let mut world = Self::with_machines(dice, machines, script, traced);
+        world.timer_slack = if world.dice.one_in(50) { 0 } else { 40 * SECOND };
+        let members = match size {
+            1 | 2 => world.dice.pick(&[0, 0, 0, 0, 0, 0, 0, 1]),
+            _ => world.dice.pick(&[0, 3]),
+        };
+        world.add_cluster(members);
+        for index in 0..world.dice.pick(&[1, 1, 2]) {
+            let own = (world.script.focus + index) % size;
+            let machine = (index < size && world.dice.one_in(5)).then_some(own);
+            let skew = if world.dice.one_in(4) { world.dice.seconds(-600, 600) } else { 0 };
+            world.add_process(Process::new(machine, skew));
+        }
+        let first = world.dice.seconds(15, 25);
+        world.schedule_fault(first);
+        world
+    }
+
+    /// A world with no objects and no processes yet.
+    pub(crate) fn with_machines(dice: Dice, machines: Vec<Machine>, script: Script, traced: bool) -> Self {
         let mut world = Self {
             now: 0,
-            machines: (0..size).map(|_| machine(&mut dice)).collect(),
-            cabling: (0..size).collect(),
+            cabling: (0..machines.len()).collect(),
+            ledger: Ledger::new(machines.len()),
+            machines,
             cluster: Cluster::default(),
             processes: Vec::new(),
             runtime: Runtime::default(),
-            script: Script::new(&mut dice, size, policy),
-            ledger: Ledger::new(size),
-            timer_slack: if dice.one_in(50) { 0 } else { 40 * SECOND },
+            script,
+            timer_slack: 0,
             last_activity: 0,
             trace: traced.then(Vec::new),
             verdict: None,
@@ -95,27 +121,24 @@ impl World {
             serial: 0,
             dice,
         };
-        world.cluster.members = match size {
-            1 | 2 => world.dice.pick(&[0, 0, 0, 0, 0, 0, 0, 1]),
-            _ => world.dice.pick(&[0, 3]),
-        };
-        world.create("bmc", Meta::default());
-        world.create("policy", Policy { spec: world.script.policy.clone(), ..Policy::default() });
-        note!(world, "{:?}", world.script.policy);
-        (0..size).for_each(|index| world.add_host(index));
-        for index in 0..world.dice.pick(&[1, 1, 2]) {
-            let mut process = Process::default();
-            let own = (world.script.focus + index) % size;
-            process.machine = (index < size && world.dice.one_in(5)).then_some(own);
-            process.skew = if world.dice.one_in(4) { world.dice.seconds(-600, 600) } else { 0 };
-            note!(world, "p{index} has a skew of {} ms", process.skew);
-            world.processes.push(process);
-            world.after(index as i64 * 700, Due::Start(index));
-        }
-        let first = world.dice.seconds(15, 25);
-        world.schedule_fault(first);
         world.after(60 * SECOND, Due::Review);
         world
+    }
+
+    /// Makes the policy, and a host and a Node for each machine. The first `members` run the API server.
+    pub(crate) fn add_cluster(&mut self, members: usize) {
+        self.cluster.members = members;
+        self.create("bmc", Meta::default());
+        self.create("policy", Policy { spec: self.script.policy.clone(), ..Policy::default() });
+        note!(self, "{:?}", self.script.policy);
+        (0..self.machines.len()).for_each(|index| self.add_host(index));
+    }
+
+    pub(crate) fn add_process(&mut self, process: Process) {
+        let index = self.processes.len();
+        note!(self, "p{index} has a skew of {} ms", process.skew);
+        self.processes.push(process);
+        self.after(index as i64 * 700, Due::Start(index));
     }
 
     fn add_host(&mut self, index: usize) {

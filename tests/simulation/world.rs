@@ -100,22 +100,27 @@ impl World {
                 note!(self, "{verdict:?}");
                 return verdict;
             }
-            let ((time, _), due) = self.queue.pop_first().unwrap();
-            self.now = time;
-            self.runtime.set_time(time);
-            match due {
-                Due::Tick(machine) => self.tick(machine),
-                Due::Transition(machine, changes) => self.transition(machine, changes),
-                Due::Arrival(delivery) => self.arrive(&delivery),
-                Due::Start(process) => self.start_process(process),
-                Due::Plan(process) => self.plan(process),
-                Due::Calls(batch) => self.serve(batch),
-                Due::Timer(ring) => _ = ring.send(()),
-                Due::Resume(task) => self.poll(task),
-                Due::Fault => self.fault_is_due(),
-                Due::Review => self.review(),
-            }
-            self.run_tasks();
+            self.step();
         }
+    }
+
+    /// Moves to the next thing that is due, and lets the controller's tasks react to it.
+    pub(crate) fn step(&mut self) {
+        let ((time, _), due) = self.queue.pop_first().unwrap();
+        self.now = time;
+        self.runtime.set_time(time);
+        match due {
+            Due::Tick(machine) => self.tick(machine),
+            Due::Transition(machine, changes) => self.transition(machine, changes),
+            Due::Arrival(delivery) => self.arrive(&delivery),
+            Due::Start(process) => self.start_process(process),
+            Due::Plan(process) => self.plan(process),
+            Due::Calls(batch) => self.serve(batch),
+            Due::Timer(ring) => _ = ring.send(()),
+            Due::Resume(task) => self.poll(task),
+            Due::Fault => self.fault_is_due(),
+            Due::Review => self.review(),
+        }
+        self.run_tasks();
     }
 }

@@ -5,6 +5,7 @@ mod commands;
 mod decisions;
 mod limits;
 mod objects;
+mod progress;
 
 use std::collections::BTreeSet;
 
