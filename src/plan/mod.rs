@@ -28,6 +28,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
+pub(crate) use self::steps::Progress;
 use self::{
     assess::{Fleet, HostView, assess},
     limits::Limits,

@@ -16,6 +16,7 @@ use crate::{
     bmc::Connector,
     model::{ActionType, HELD, HostState, HostStatus, OffBy, Power, Reason, Step, Waiting, elapsed},
     observe::Snapshot,
+    plan::Progress,
 };
 
 #[derive(Clone, Default)]
@@ -49,7 +50,7 @@ fn boot_owed_since(status: &HostStatus) -> Option<Timestamp> {
     }
     match status.action.as_deref() {
         Some(run) if run.kind == ActionType::PowerOff || run.step == Step::BackOff => None,
-        Some(run) if matches!(run.step, Step::ArmInstaller | Step::PowerOn) => Some(run.since),
+        Some(run) if run.progress() == Progress::Off => Some(run.since),
         _ if status.owes_power() => status.intent.as_ref().map(|intent| intent.at).or(status.incident_since),
         _ => None,
     }

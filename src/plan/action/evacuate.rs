@@ -53,7 +53,8 @@ fn skip_if_not_ours(run: &mut Runner<'_, '_>) -> Option<StepResult> {
 }
 
 fn skip_if_disproved(run: &mut Runner<'_, '_>) -> Option<StepResult> {
-    let (host, rests_on_bmc) = (run.host, !run.host.power.confirmed_off);
+    let (host, rests_on_bmc) = (run.host, run.host.depends_on_bmc());
+    let must_be_off = host.proof(run.has_commanded()).is_none_or(|proof| proof.source.shows_off());
     // Its BMC may not show yet what our own power-on did.
     let started = run.record.started.or(host.command.unstored_power_on(run)).is_some()
         || host.power.reported == Power::On;
@@ -62,7 +63,8 @@ fn skip_if_disproved(run: &mut Runner<'_, '_>) -> Option<StepResult> {
     } else if rests_on_bmc && host.trust.unbelieved.is_some() {
         skip(run, "it is not armed")
     } else {
-        skip(run, "it has power again").filter(|_| run.has_new_boot() || (rests_on_bmc && started))
+        skip(run, "it has power again")
+            .filter(|_| run.has_new_boot() || (rests_on_bmc && must_be_off && started))
     }
 }
 

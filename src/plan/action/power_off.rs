@@ -7,8 +7,8 @@ pub(super) const RULES: &[Rule] = &[go_on_if_off, leave_it_to_the_reset, send];
 
 fn go_on_if_off(run: &mut Runner<'_, '_>) -> Option<StepResult> {
     let (host, request) = (run.host, run.request());
-    let by_word = host.power.confirmed_off && (!request.boots() || host.control.reads_power());
-    if run.has_commanded() || host.power.reads_off() || by_word {
+    let without_bmc = !host.depends_on_bmc() && (!request.boots() || host.control.reads_power());
+    if run.has_commanded() || host.power.reads_off() || without_bmc {
         return next(Step::Prove);
     }
     end(Phase::Cancelled, "called off: it is no longer known to be off").filter(|_| request.only_evacuates())

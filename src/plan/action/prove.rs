@@ -47,8 +47,7 @@ fn power_off<'r>(run: &Runner<'_, 'r>) -> Option<&'r Intent> {
 }
 
 fn fail_if_bmc_lies(run: &mut Runner<'_, '_>) -> Option<StepResult> {
-    // A person's word does not rest on the BMC.
-    if !run.host.trust.lies() || run.host.power.confirmed_off {
+    if !(run.host.trust.lies() && run.host.depends_on_bmc()) {
         return None;
     }
     run.set_outcome(Phase::Failed, "its BMC says Off while the node is alive, so nothing is evacuated");

@@ -44,6 +44,14 @@ impl ProofSource {
         }
     }
 
+    /// Whether it shows that the machine is off now. If it shows only that the boot has ended, it
+    /// outlasts a start, and serves a running action but begins none.
+    pub(crate) fn shows_off(self) -> bool {
+        match self {
+            Self::Person | Self::Off => true,
+        }
+    }
+
     /// The evidence for an action that begins with this proof, and for the timeline of one that has reached it.
     pub(crate) fn describe(self) -> (&'static str, &'static str) {
         match self {
@@ -84,6 +92,11 @@ impl Assessment<'_> {
         std::iter::successors(Some(ProofSource::Person), |source| source.next()).filter_map(move |source| {
             Some(Proof { source, valid_until: later(self.shown_by(source, we_turned_it_off)?, PROOF_LASTS) })
         })
+    }
+
+    /// Whether its BMC decides if it is off. It does not while a person, or another source, says so.
+    pub(crate) fn depends_on_bmc(&self) -> bool {
+        !self.power.confirmed_off && self.proof(false).is_none_or(|proof| proof.source.rests_on_bmc())
     }
 
     /// The proof on which its workloads may be evacuated.

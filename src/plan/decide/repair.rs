@@ -43,7 +43,7 @@ pub(super) fn find<'a>(host: &Assessment<'a>, record: &Record, out: &mut Output<
             );
         }
         return None;
-    } else if let Some(proof) = host.proof(false) {
+    } else if let Some(proof) = host.proof(false).filter(|proof| proof.source.shows_off()) {
         return Some(act(ActionType::PowerOff, Cause::FoundOff, proof.source.describe().0));
     } else if record.is_booting(host) {
         out.wait(
