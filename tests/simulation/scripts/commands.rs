@@ -1,11 +1,11 @@
 //! Commands that are slow, late or hidden by a status that lags.
 
-use powerhand::model::{ActionType, Answer, Command};
+use powerhand::model::{ActionType, Answer, Command, Power};
 
 use super::{Fleet, ONE_HOST};
 use crate::{
     bmc::{Kind, Mishap},
-    faults::Fault::{BmcMishap, BmcRecovers, CablesSwapped, Hang, Person, PowerLoss},
+    faults::Fault::{BmcMishap, BmcRecovers, CablesSwapped, Hang, Person, PowerLoss, PowerReturns},
     machine::State,
     people::Deed,
     script::Cue,
@@ -85,5 +85,25 @@ fn a_second_action_waits_out_the_unanswered_reset_of_the_first() {
     world.ask_for(&name(0), ActionType::Reboot, true, None);
     world.until("a second reset is sent", |world| world.ledger.tally.commands == 2);
     world.expect(world.now - sent >= MINUTE - SECOND, "it waits a minute");
+    world.settle();
+}
+
+#[test]
+fn an_evacuation_that_was_held_does_not_go_on_with_its_old_proof() {
+    let mut world = ONE_HOST.start();
+    world.cause(PowerLoss);
+    world.cause_at(Cue::Evacuation, Person(Deed::Holds), 0);
+    // One read hangs, so nothing shows that the power has come back.
+    let usual = std::mem::replace(&mut world.machines[0].bmc.latency, 28 * SECOND);
+    world.wait(5 * SECOND);
+    world.machines[0].bmc.latency = usual;
+    world.cause(PowerReturns);
+    world.wait(17 * SECOND);
+    world.expect(world.status(0).power == Some(Power::Off), "its BMC's last answer is Off");
+    world.cause(Person(Deed::Releases));
+    world.wait(5 * SECOND);
+    world.expect(world.ledger.tally.evacuations == 0, "no pod is deleted");
+    world.cause(PowerLoss);
+    world.until("a new proof lets its pod go", |world| world.ledger.tally.evacuations == 1);
     world.settle();
 }

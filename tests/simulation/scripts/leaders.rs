@@ -4,7 +4,8 @@ use powerhand::model::{ActionType, Answer, Command, Reason};
 
 use super::{Fleet, ONE_HOST};
 use crate::{
-    faults::Fault::{ApiOutage, Crash, CutOff, Hang, Pause, PowerReturns},
+    bmc::Kind,
+    faults::Fault::{ApiOutage, Crash, CutOff, Hang, Pause, PowerReturns, Recovers, Sickness},
     machine::State,
     script::Cue,
     world::{MINUTE, SECOND, name},
@@ -108,5 +109,34 @@ fn a_member_that_died_during_an_outage_does_not_count_towards_the_majority() {
         world.machines[0].boot == 0 && world.machines[0].state == State::Running,
         "the other has stayed up",
     );
+    world.settle();
+}
+
+#[test]
+fn a_new_leader_whose_clock_is_behind_does_not_repeat_a_power_off_into_a_boot() {
+    let mut world = Fleet { kind: Kind::ShowsResets, ..TWO_REPLICAS }.start();
+    let follower = 1 - world.leader();
+    world.processes[follower].skew = -5 * MINUTE;
+    world.inject(Crash, 0, follower, 0);
+    world.wait(MINUTE);
+    world.cause(Hang);
+    world.cause_at(SENDING, Crash, 5 * MINUTE);
+    world.until_machine_is(State::Off);
+    world.wait(10 * SECOND);
+    world.cause(PowerReturns);
+    world.until_machine_is(State::Running);
+    world.expect(world.ledger.tally.commands == 1, "one power-off");
+    world.settle();
+}
+
+#[test]
+fn a_repair_whose_command_was_never_sent_is_called_off_when_its_node_recovers() {
+    let mut world = TWO_REPLICAS.start();
+    world.cause(Sickness);
+    world.cause_at(INTENT, Crash, MINUTE);
+    world.until("the intent is stored", |world| world.has_intent(Command::Shutdown, Answer::Unanswered));
+    world.cause(Recovers);
+    world.until("the action ends", |world| world.status(0).action.is_none());
+    world.expect(world.ledger.tally.commands == 0, "nothing was sent");
     world.settle();
 }
