@@ -86,7 +86,10 @@ fn a_webhook_that_fails_open_after_ten_seconds_only_delays_an_evacuation() {
         world.machine("node-1").lose_power();
 
         world.until("the pod is gone", |world| world.witness.get::<Pod>("default/guarded").is_none()).await;
-        assert!(!world.output.text().contains("cannot delete the pod"));
+        // The API server calls the webhook again after each other write to the pod, and so may time out
+        // itself. We must not give up before it does.
+        let gave_up = "cannot delete the pod default/guarded: the API server did not answer";
+        assert!(!world.output.text().contains(gave_up));
         deaf.set_nonblocking(true).unwrap();
         assert!(deaf.accept().is_ok(), "the webhook was never called");
     });

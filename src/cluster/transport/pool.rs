@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, future::ready, stream::BoxStream};
+use futures::{FutureExt, StreamExt, future::ready, stream::BoxStream};
 use http_body_util::StreamBody;
 use hyper::{
     Request, Response,
@@ -115,13 +115,19 @@ impl Pool {
     }
 
     /// A connection for one request: an open one with room, or else a new one.
-    ///
-    /// Requests share an HTTP/2 connection, so only one is opened at a time. Over HTTP/1.1 the first
-    /// connection is kept for pings, and after that each request may open its own.
     async fn check_out(self: &Arc<Self>) -> Result<Checkout, BoxError> {
         if let Some(checkout) = self.reuse().await {
             return Ok(checkout);
         }
+        // In a task, since a watch that nobody polls would otherwise keep `opening` locked for ever.
+        let (task, checkout) = self.clone().check_out_new().remote_handle();
+        tokio::spawn(task);
+        checkout.await
+    }
+
+    /// Requests share an HTTP/2 connection, so only one is opened at a time. Over HTTP/1.1 the first
+    /// connection is kept for pings, and after that each request may open its own.
+    async fn check_out_new(self: Arc<Self>) -> Result<Checkout, BoxError> {
         let mut opening = Some(self.opening.lock().await);
         if let Some(checkout) = self.reuse().await {
             return Ok(checkout);
@@ -134,12 +140,12 @@ impl Pool {
             match (&sender, pinger) {
                 _ if dead.is_cancelled() => continue,
                 (Sender::Http2(shared), Some(pinger)) => {
-                    tokio::spawn(keep_checking(Arc::downgrade(self), pinger, received, dead.clone()));
+                    tokio::spawn(keep_checking(Arc::downgrade(&self), pinger, received, dead.clone()));
                     let (sender, users) = (Sender::Http2(shared.clone()), user.clone());
                     self.state().connections.push(Pooled { sender, users, used: Instant::now() });
                 }
                 _ if !std::mem::replace(&mut self.state().has_ping_connection, true) => {
-                    tokio::spawn(keep_checking(Arc::downgrade(self), Pinger::Http1(sender), received, dead));
+                    tokio::spawn(keep_checking(Arc::downgrade(&self), Pinger::Http1(sender), received, dead));
                     opening = None;
                     continue;
                 }
@@ -249,5 +255,23 @@ async fn keep_checking(
                 return dead.cancel();
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{future::IntoFuture, pin::pin};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_request_that_nobody_polls_holds_up_no_other() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, axum::Router::new()).into_future());
+        let pool = Arc::new(Pool::new(Dialer::new(&kube::Config::new(url.parse().unwrap())).unwrap()));
+        let mut forgotten = pin!(pool.check_out());
+        assert!(futures::poll!(&mut forgotten).is_pending());
+        assert!(tokio::time::timeout(Duration::from_secs(30), pool.check_out()).await.unwrap().is_ok());
     }
 }
