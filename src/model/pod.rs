@@ -6,7 +6,7 @@ pub struct Pod {
     pub namespace: String,
     pub name: String,
     pub uid: String,
-    /// The kind and name of its controller. A static pod's is its Node.
+    /// The kind and name of its controller. A static pod has none that counts.
     pub controller: Option<(String, String)>,
     pub ready: bool,
     /// No kubelet has started it yet.

@@ -136,11 +136,12 @@ fn summary(listed: &[Pod]) -> String {
         named(listed, |pod| !pod.finished && !pod.released && fits(pod))
             .map_or(String::new(), |paths| format!("; {words}: {paths}"))
     };
+    let is_bare = |pod: &Pod| pod.controller.is_none() && pod.mirror_version.is_none();
     format!(
         "it is out of service, and its pods are released{}{}{}{}",
         held_by_finalizers(listed),
         clause("these stay, as the taint does not keep them off", &Pod::has_workload),
-        clause("these stay, as they have no controller", &|pod| pod.controller.is_none()),
-        clause("its static and DaemonSet pods stay", &|pod| pod.controller.is_some() && !pod.has_workload()),
+        clause("these stay, as they have no controller", &is_bare),
+        clause("its static and DaemonSet pods stay", &|pod| !is_bare(pod) && !pod.has_workload()),
     )
 }
