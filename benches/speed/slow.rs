@@ -43,7 +43,8 @@ async fn at_speed(table: &Table, seconds: f64) {
         let (name, host) = (server.name.clone(), server.host(&spec));
         stage.admin.patch::<BareMetalHost>(&name, json!({"spec": host["spec"]})).await.unwrap();
     }
-    let limits = json!({"maxUnhealthy": "100%", "hostsPerDay": "100%"});
+    // All hosts hang together, which must not count as a storm in a zone.
+    let limits = json!({"maxUnhealthy": "100%", "hostsPerDay": "100%", "failureDomain": "none"});
     stage
         .govern(
             "all",
@@ -59,6 +60,8 @@ async fn at_speed(table: &Table, seconds: f64) {
     })
     .await;
     stage.fill(&stage.servers, 1).await;
+    // Silence is timed from the last sign of life, which must be a heartbeat and not one of those probes.
+    tokio::time::sleep(Duration::from_secs(12)).await;
 
     let results = join_all(stage.servers.iter().map(|server| fence(&stage, server, seconds))).await;
     let what = format!(
